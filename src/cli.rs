@@ -6,6 +6,8 @@ use clap::{Parser, Subcommand};
 
 use crate::commands::doctor::DoctorArgs;
 use crate::commands::generate::Generator;
+use crate::commands::inspect::InspectCommand;
+use crate::commands::lab::LabCommand;
 use crate::commands::place::PlaceArgs;
 use crate::commands::streaming::StreamingArgs;
 use crate::commands::worker::WorkerArgs;
@@ -43,27 +45,10 @@ pub enum Command {
     /// Join a job from any node that shares its folder; waits for it to start
     #[command(after_help = "Example:\n  marla worker C.npy --name spare --cores 4")]
     Worker(WorkerArgs),
-    /// Show how a job is doing, or how it ended
-    #[command(after_help = "Example:\n  marla status C.npy")]
-    Status {
-        /// The job's output, or its job directory
-        job: PathBuf,
-        /// Print the whole report
-        #[arg(long)]
-        json: bool,
-    },
-    /// Show what went wrong in a job, and what its programs wrote to stderr
-    #[command(after_help = "Example:\n  marla logs C.npy")]
-    Logs {
-        /// The job's output, or its job directory
-        job: PathBuf,
-    },
-    /// Stop a running job; its finished work is kept
-    #[command(after_help = "Example:\n  marla cancel C.npy")]
-    Cancel {
-        /// The job's output, or its job directory
-        job: PathBuf,
-    },
+    #[command(flatten)]
+    Inspect(InspectCommand),
+    #[command(flatten)]
+    Lab(LabCommand),
     /// Try a folder and the nodes as a job would, and name each problem with its fix
     #[command(after_help = "Example:\n  marla doctor /scratch/ada --hosts 'node[01-16]'")]
     Doctor(DoctorArgs),

@@ -45,8 +45,7 @@ fn execute(command: Command) -> Result<(), Failure> {
         Command::Doctor(arguments) => commands::doctor::run(arguments),
         Command::Completions { shell } => commands::manual::completions(shell).map_err(Failure::after_start),
         Command::Man { dir } => commands::manual::man(dir.as_deref()).map_err(Failure::after_start),
-        Command::Status { job, json } => commands::status::show(&job, json),
-        Command::Logs { job } => commands::logs::show(&job),
-        Command::Cancel { job } => commands::status::cancel(&job),
+        Command::Inspect(command) => commands::inspect::run(command),
+        Command::Lab(command) => commands::lab::run(command),
     }
 }

@@ -3,6 +3,8 @@
 pub mod demo;
 pub mod doctor;
 pub mod generate;
+pub mod inspect;
+pub mod lab;
 pub mod logs;
 pub mod manual;
 pub mod place;

@@ -1,0 +1,1 @@
+//! Sweeps, simulations and plans.
