@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use marla_common::AttemptId;
 use marla_common::job_dir::{Contact, JobDir};
+use marla_common::timing::CoreTime;
 use marla_common::wire::{self, Admission, Finished, Hello, Progress, Pull, Reply, Status};
 use marla_worker::Client;
 use tokio::task::JoinSet;
@@ -33,7 +34,8 @@ async fn serve(contact: Contact, number: u64) -> Result<(), String> {
     let (mut seen, mut attempts) = (AttemptId::default(), Vec::new());
     for sequence in 1.. {
         let status = Status { sequence, seen, wants_task: true, leaving: false, attempts };
-        let pull = Pull { session: welcome.session, status, fired: Vec::new(), local_bytes: 0 };
+        let core_time = CoreTime { computing: sequence as f64 / 7000.0, ..CoreTime::default() };
+        let pull = Pull { session: welcome.session, status, fired: Vec::new(), local_bytes: 0, core_time };
         let (orders, pull_within) = match client.pull(&pull, PATIENCE).await {
             Ok(Reply::Continue { orders, pull_within, .. }) => (orders, pull_within),
             Ok(Reply::JobOver) => break,

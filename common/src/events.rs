@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::job::Counters;
+use crate::timing::CoreTime;
 use crate::{AttemptId, Error, NodeId, Result, StageIndex, TaskId};
 
 pub const VERSION: u32 = 1;
@@ -40,6 +41,22 @@ pub enum Outcome {
     Cancelled,
 }
 
+impl JobStatus {
+    pub const ALL: [Self; 4] = [Self::Running, Self::Succeeded, Self::Failed, Self::Stopped];
+
+    pub fn name(self) -> &'static str {
+        ["running", "succeeded", "failed", "stopped"][self as usize]
+    }
+}
+
+impl Outcome {
+    pub const ALL: [Self; 5] = [Self::Running, Self::Done, Self::Failed, Self::Lost, Self::Cancelled];
+
+    pub fn name(self) -> &'static str {
+        ["running", "done", "failed", "lost", "cancelled"][self as usize]
+    }
+}
+
 /// Why an attempt was started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -48,6 +65,29 @@ pub enum Origin {
     Retry,
     Split,
     Duplicate,
+}
+
+/// How long some finished units took, in seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnitTimes {
+    pub count: u64,
+    pub bytes: u64,
+    pub seconds: f64,
+    pub longest: f64,
+}
+
+impl UnitTimes {
+    pub fn add(&mut self, more: Self) {
+        self.count = self.count.saturating_add(more.count);
+        self.bytes = self.bytes.saturating_add(more.bytes);
+        self.seconds += more.seconds;
+        self.longest = self.longest.max(more.longest);
+    }
+
+    /// The mean without the longest, which may be long by its own nature; if enough are left to tell.
+    pub fn usual(&self) -> Option<f64> {
+        (self.count >= 3).then(|| (self.seconds - self.longest) / (self.count - 1) as f64)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,6 +124,9 @@ pub enum Happening {
     Joined {
         node: NodeId,
         cores: u32,
+        /// How many units it runs at once, if that is not `cores`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        slots: Option<u32>,
         kernel: String,
     },
     /// `lost` is false when it left in good order.
@@ -106,6 +149,13 @@ pub enum Happening {
         node: NodeId,
         units: u64,
         bytes: u64,
+    },
+    /// What the node's clocks have measured since its last such event, and the units of `stage` that it won.
+    Timed {
+        node: NodeId,
+        cores: CoreTime,
+        stage: StageIndex,
+        units: UnitTimes,
     },
     /// Finished units of a job with `--placement`, by where their blocks lie. `owner` is `None` for the node's own.
     Located {

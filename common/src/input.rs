@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::fs::SharedFile;
 use crate::placement::{FileCopies, LocalCopies};
 use crate::text::{OsText, shown};
-use crate::{Error, IoContext, Result};
+use crate::{Error, IoContext, Result, timing};
 
 /// What a file is taken to be the same by. The time is the file server's, and is only ever compared with itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,9 +134,9 @@ impl ReadAt for Input {
     }
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
-        match &self.copies {
+        timing::reading(buffer.len(), || match &self.copies {
             Some(copies) => copies.read(buffer, offset, |part, offset| self.read_shared(part, offset)),
             None => self.read_shared(buffer, offset),
-        }
+        })
     }
 }

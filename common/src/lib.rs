@@ -19,6 +19,7 @@ pub mod ranks;
 pub mod report;
 pub mod spec;
 pub mod text;
+pub mod timing;
 pub mod units;
 pub mod wire;
 

@@ -71,13 +71,18 @@ pub fn shown(path: &Path) -> String {
     inside.unwrap_or(path).display().to_string()
 }
 
+/// Control characters, and those that turn the direction of the text after them.
+pub fn steers(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Spells out control characters, so that users' text cannot steer a terminal. Keeps line ends and tabs.
 pub fn printable(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
             '\n' | '\t' => plain.push(character),
-            _ if character.is_control() => plain.extend(character.escape_default()),
+            _ if steers(character) => plain.extend(character.escape_default()),
             _ => plain.push(character),
         }
     }
@@ -109,6 +114,11 @@ pub fn time(duration: Duration) -> String {
         seconds @ 120..7200 => format!("{} min {} s", seconds / 60, seconds % 60),
         seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
     }
+}
+
+/// `time`, for the seconds of a report.
+pub fn seconds(seconds: f64) -> String {
+    time(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
 pub fn parse_size(text: &str) -> Result<u64, String> {
@@ -156,5 +166,6 @@ mod tests {
     #[test]
     fn terminal_escapes_become_text() {
         assert_eq!(printable("a\x1b[2Jb\r\n"), "a\\u{1b}[2Jb\\r\n");
+        assert_eq!(printable("\u{9b}\u{202e}é"), "\\u{9b}\\u{202e}é");
     }
 }

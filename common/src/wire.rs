@@ -13,6 +13,7 @@ use crate::cluster::Pace;
 use crate::fault::FaultKind;
 use crate::job::Counters;
 use crate::piece::Piece;
+use crate::timing::CoreTime;
 use crate::{AttemptId, Error, JobId, NodeId, StageIndex, TaskId, Unit, UnitSet};
 
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -21,8 +22,9 @@ pub const MAX_BODY: usize = 4 << 20;
 pub const JOIN: &str = "/join";
 pub const PULL: &str = "/pull";
 pub const PING: &str = "/ping";
-pub const STATUS: &str = "/status";
 pub const CANCEL: &str = "/cancel";
+/// The report. Unlike the routes above, it is documented for users.
+pub const STATUS: &str = "/status";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
@@ -90,6 +92,9 @@ pub struct Pull {
     pub fired: Vec<(usize, u64)>,
     /// Bytes read from placed copies in this session.
     pub local_bytes: u64,
+    /// What the cores have done in this session.
+    #[serde(default)]
+    pub core_time: CoreTime,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

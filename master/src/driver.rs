@@ -360,6 +360,13 @@ async fn close(handle: &Handle, is_complete: bool) {
         let mut state = handle.state();
         state.is_closing = true;
         state.feed(Event::Halted);
+        state
+            .links
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|node| state.log_timesheet(node));
         state.links.values().for_each(|link| link.tell_over());
         if is_complete || state.doubts_since.is_some() {
             state.links.clear();

@@ -18,6 +18,7 @@ mod server;
 mod sessions;
 mod state;
 mod store;
+mod timesheet;
 
 use marla_common::Error;
 use marla_common::job::Plan;

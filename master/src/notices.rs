@@ -11,7 +11,7 @@ use marla_scheduler::Waiting;
 use crate::state::State;
 
 /// Failures beyond this many are left to the report and the closing message.
-const FAILURES_SHOWN: usize = 5;
+const FAILURES_SHOWN: u64 = 5;
 
 impl State {
     /// Called before the happening is folded into the report.
@@ -45,7 +45,8 @@ impl State {
                 ))
             }
             Happening::Ended { attempt, outcome: Outcome::Failed, cause: Some(cause) } => {
-                let (shown, attempt) = (self.fold.failed_attempts(), self.fold.running(*attempt)?);
+                let (shown, attempt) =
+                    (self.fold.attempts_with(Outcome::Failed), self.fold.running(*attempt)?);
                 let notice =
                     format!("task {} failed on {}: {}", attempt.task, attempt.node, cause.lines().next()?);
                 (shown < FAILURES_SHOWN && self.failure.is_none()).then_some(notice)

@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use crate::injection;
 use crate::journal::Entry;
 use crate::state::State;
+use crate::timesheet::Timesheet;
 
 /// More cores than any machine has; the bound keeps a mistake from sizing the master's tables.
 const MOST_CORES: u32 = 4096;
@@ -24,6 +25,7 @@ pub struct Link {
     serial: u64,
     pub hello: Hello,
     pub slots: u32,
+    pub timesheet: Timesheet,
     news: mpsc::Sender<u8>,
     fired: BTreeMap<usize, u64>,
     local_bytes: u64,
@@ -87,11 +89,17 @@ impl State {
             pace
         });
         self.feed(Event::Joined { node, slots, capacity });
-        self.log(Happening::Joined { node, cores, kernel: hello.kernel.clone() });
+        self.log(Happening::Joined {
+            node,
+            cores,
+            slots: (slots != cores).then_some(slots),
+            kernel: hello.kernel.clone(),
+        });
         self.no_longer_starting(&hello.name);
         self.sessions += 1;
         self.open_streams += 1;
-        let link = Link { serial: self.sessions, hello, slots, news, fired: BTreeMap::new(), local_bytes: 0 };
+        let (timesheet, fired, local_bytes) = Default::default();
+        let link = Link { serial: self.sessions, hello, slots, timesheet, news, fired, local_bytes };
         self.links.insert(node, link);
         self.wake_driver();
         Admission::Welcome(Welcome {
@@ -117,7 +125,7 @@ impl State {
         self.wake_driver();
     }
 
-    pub fn pull(&mut self, Pull { session, status, fired, local_bytes }: Pull) -> Option<Reply> {
+    pub fn pull(&mut self, Pull { session, status, fired, local_bytes, core_time }: Pull) -> Option<Reply> {
         let loses = self.loses_request();
         if !self.may_answer() || loses && self.random.random() {
             return None;
@@ -125,6 +133,7 @@ impl State {
         let node = session.node;
         if self.is_current(session) {
             self.count_worker_totals(node, &fired, local_bytes);
+            self.time_cores(node, core_time);
             self.feed_from(Some(node), Event::Heard { node, status });
         }
         let reply = if self.is_closing {
@@ -185,7 +194,7 @@ impl State {
 
     /// The master's `drop` fault.
     fn loses_request(&mut self) -> bool {
-        let attempt = self.fold.current().attempts.len() as u64;
+        let attempt = self.fold.attempts();
         for ArmedFault { place, kind, attempts: (_, last) } in self.deliver_faults(MASTER) {
             if matches!(kind, FaultKind::Drop(share) if attempt <= last && self.random.random_bool(share)) {
                 self.log(Happening::Fired { fault: place, times: 1 });

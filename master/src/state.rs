@@ -158,6 +158,7 @@ impl State {
                     self.links.get(&node).filter(|_| Some(node) != asker).map_or((), Link::wake)
                 }
                 Action::Dismiss(node) => {
+                    self.log_timesheet(node);
                     self.links.remove(&node);
                     self.injection.on_gone(&self.fold.current().nodes[node.index()].name);
                 }
@@ -187,7 +188,7 @@ impl State {
     }
 
     pub fn log(&mut self, happening: Happening) {
-        let record = Record { at: self.started.elapsed().as_secs_f64(), happening };
+        let record = Record { at: self.age(), happening };
         self.announce(&record.happening);
         self.fold.add(&record);
         match &record.happening {
@@ -208,6 +209,7 @@ impl State {
     fn keep(&mut self, index: StageIndex, node: NodeId, finished: &[Finished]) {
         let (name, basis) = (self.name(node).into(), self.stages[index.index()].stage.basis);
         self.recorder.journal(&Entry::Units { stage: index, basis, node: name, finished: finished.into() });
+        self.time_units(node, index, finished);
         let KnownStage { stage, spans, counted } = &mut self.stages[index.index()];
         let mut counters = Counters::new();
         for done in finished.iter().filter(|done| !done.counters.is_empty()) {
@@ -252,7 +254,12 @@ impl State {
     }
 
     pub fn report(&self) -> Report {
-        self.fold.report(self.started.elapsed().as_secs_f64())
+        self.fold.report(self.age())
+    }
+
+    /// Seconds since the master started.
+    pub fn age(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
     }
 
     pub fn job_time(&self) -> Duration {
@@ -268,7 +275,7 @@ impl State {
         let map = report.stages.iter().find(|stage| stage.name == MAP);
         let progress = map.map_or(0.0, |stage| stage.finished_units as f64 / stage.units.max(1) as f64);
         let attempts_of = |name: &str| match name {
-            MASTER => report.attempts.len() as u64,
+            MASTER => self.fold.attempts(),
             _ => self.ids.get(name).map_or(0, |&node| self.scheduler.attempts_given(node)),
         };
         let moment = Moment { job_time: self.job_time(), progress, attempts_of };

@@ -12,7 +12,7 @@ use marla_common::job_dir::JobDir;
 use marla_common::piece::Pieces;
 use marla_common::placement::{LocalCopies, Placement};
 use marla_common::wire::{Finished, Rejection, Welcome};
-use marla_common::{Epoch, Error, ErrorKind, Result, Unit, lock};
+use marla_common::{Epoch, Error, ErrorKind, Result, Unit, lock, timing};
 
 use crate::faults::Faults;
 use crate::lease::Lease;
@@ -123,13 +123,14 @@ impl Core {
             self.paced_until = self.paced_until.max(run.received);
             let mut stage = None;
             while let Some((unit, started)) = self.take_unit(&run, cursor) {
-                let result = contain(|| {
+                let work = || {
                     let stage = match &mut stage {
                         Some(stage) => stage,
                         unloaded => unloaded.insert(self.shared.load(run.assignment.manifest)?),
                     };
                     self.run_unit(&run, stage, unit)
-                });
+                };
+                let result = timing::computing(|| contain(work));
                 self.hand_on(&run, stage.as_ref(), unit, started, result);
             }
             if self.subtasks.is_empty() || run.state().has_ended() {

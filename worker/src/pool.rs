@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use crossbeam::channel::{self, Receiver, Sender};
 use marla_common::piece::AttemptFile;
+use marla_common::timing::{self, Clock, CoreTime};
 use marla_common::wire::{self, Orders, Status};
 use marla_common::{AttemptId, Error, Result};
 use marla_splitter::equal_parts;
@@ -16,6 +17,8 @@ use crate::run::Run;
 pub struct Pool {
     pub shared: Arc<Shared>,
     subtasks: Sender<Subtask>,
+    /// One for each thread.
+    clocks: Vec<Clock>,
     runs: Vec<Arc<Run>>,
     /// Held back until the master has heard that we have them.
     unconfirmed: Vec<Subtask>,
@@ -30,7 +33,7 @@ pub struct Pool {
 fn flush_all(shared: &Shared, requests: &Receiver<Flush>) {
     let mut flusher = Flusher::default();
     for (run, stage) in requests {
-        flusher.flush(&run, || stage.flush(&run));
+        flusher.flush(&run, || timing::flushing(|| stage.flush(&run)));
         if run.state().has_ended() {
             shared.bell.notify_one();
         }
@@ -43,8 +46,14 @@ impl Pool {
         let shared = Arc::new(shared);
         let (subtasks, inbox) = channel::unbounded();
         let (flushes, flush_requests) = channel::unbounded();
-        let spawn = |work: Box<dyn FnOnce() + Send>| {
-            let thread = std::thread::Builder::new().name("core".into()).spawn(work);
+        let mut clocks = Vec::new();
+        let mut spawn = |work: Box<dyn FnOnce() + Send>| {
+            let clock = Clock::default();
+            clocks.push(clock.clone());
+            let thread = std::thread::Builder::new().name("core".into()).spawn(|| {
+                clock.time_this_thread();
+                work();
+            });
             thread.map(drop).map_err(|error| {
                 Error::failed(format!("cannot start a thread: {error}")).hint("lower --cores")
             })
@@ -63,7 +72,11 @@ impl Pool {
             spawn(Box::new(move || flush_all(&shared, &flush_requests)))?;
         }
         let (runs, unconfirmed, draining, seen) = Default::default();
-        Ok(Self { shared, subtasks, runs, unconfirmed, draining, seen, sequence: 0, ordinal: 0 })
+        Ok(Self { shared, subtasks, clocks, runs, unconfirmed, draining, seen, sequence: 0, ordinal: 0 })
+    }
+
+    pub fn core_time(&self) -> CoreTime {
+        self.clocks.iter().map(Clock::total).fold(CoreTime::default(), CoreTime::plus)
     }
 
     fn wants_task(&self) -> bool {

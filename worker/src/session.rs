@@ -103,6 +103,7 @@ impl<'a> Session<'a> {
             status,
             fired: shared.faults.totals(),
             local_bytes: self.local_bytes,
+            core_time: self.pool.core_time(),
         }
     }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use marla_common::input::{Input, ReadAt};
-use marla_common::{Result, fs, lock};
+use marla_common::{Result, fs, lock, timing};
 use memmap2::{Mmap, MmapOptions};
 
 use super::layout::length;
@@ -58,6 +58,13 @@ impl Source {
     }
 }
 
+/// Takes the page faults of mapped bytes now, so that they are timed as reading. Each fault maps 64 KiB.
+fn paged_in(bytes: &[u8]) -> &[u8] {
+    let touched = bytes.iter().step_by(64 << 10).chain(bytes.last());
+    timing::reading(bytes.len(), || std::hint::black_box(touched.fold(0, |sum, byte| sum ^ byte)));
+    bytes
+}
+
 /// The same rectangle of `count` matrices in a row, the first of which starts at element `start`.
 pub struct Patch {
     pub start: u64,
@@ -102,7 +109,7 @@ impl Reader {
         if let Some((window, at)) =
             (is_plain && bytes.start % size == 0).then(|| source.window(&bytes)).flatten()
         {
-            return Ok(bytemuck::cast_slice(&self.window.insert(window)[at..at + length(&bytes)]));
+            return Ok(bytemuck::cast_slice(paged_in(&self.window.insert(window)[at..at + length(&bytes)])));
         }
         let skip = match self.matrices_before::<T>((operand.input, first, axes)) {
             Some(skip) => skip,

@@ -6,21 +6,25 @@
 //! - A handle goes stale when the server loses track of it; the file is then opened again by name.
 //! - `flock` and `RENAME_NOREPLACE` cannot be relied on; exclusion is by `link`.
 
+mod open_files;
+mod shared_file;
+mod stored;
+
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::fd::IntoRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::text::shown;
-use crate::{Error, IoContext, Result, lock};
+use crate::{Error, IoContext, Result, timing};
+
+pub use open_files::OpenFiles;
+pub use shared_file::SharedFile;
+pub use stored::{parse_stored, to_json};
 
 /// No two nodes write inside the same aligned block of this size, the largest page size in use.
 pub const BLOCK: u64 = 64 << 10;
@@ -100,7 +104,7 @@ fn open_expected(path: &Path, writable: bool) -> io::Result<File> {
 
 /// Reads a whole file that another node has already made.
 pub fn read_expected(path: &Path) -> Result<Vec<u8>> {
-    read_whole(path, || open_expected(path, false)).doing("read", path)
+    timing::reading(0, || read_whole(path, || open_expected(path, false))).doing("read", path)
 }
 
 /// Reads a file that may or may not be there, past any cached answer.
@@ -113,28 +117,6 @@ pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
         }
         Err(error) => Err(Error::io("read", path, &error)),
     }
-}
-
-/// Parses one of marla's stored JSON formats, refusing a `version` later than `newest`.
-pub fn parse_stored<T: DeserializeOwned>(path: &Path, bytes: &[u8], newest: u32) -> Result<T> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    let damaged = |error| Error::failed(format!("{} is damaged or is not marla's: {error}", shown(path)));
-    let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
-    if version > newest {
-        let message =
-            format!("{} has format version {version}; this marla reads up to {newest}", shown(path));
-        return Err(Error::invalid(message).hint("use the marla that wrote it, or a later one"));
-    }
-    serde_json::from_slice(bytes).map_err(damaged)
-}
-
-pub fn to_json(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = serde_json::to_vec_pretty(value).expect("marla's stored types have string keys");
-    bytes.push(b'\n');
-    bytes
 }
 
 /// A name beside `path` that no other process or node will choose.
@@ -213,128 +195,6 @@ pub fn discard(path: &Path) {
     let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
 }
 
-/// A file that is read or written at offsets, by any number of threads.
-#[derive(Debug)]
-pub struct SharedFile {
-    path: PathBuf,
-    writable: bool,
-    handle: Mutex<Arc<File>>,
-}
-
-impl SharedFile {
-    fn with(path: &Path, writable: bool, file: File) -> Self {
-        Self { path: path.to_owned(), writable, handle: Mutex::new(Arc::new(file)) }
-    }
-
-    pub fn open(path: &Path) -> io::Result<Self> {
-        open_expected(path, false).map(|file| Self::with(path, false, file))
-    }
-
-    /// Never creates the file: a straggler must not bring back what a commit has moved away.
-    pub fn open_for_writing(path: &Path) -> Result<Self> {
-        open_expected(path, true).map(|file| Self::with(path, true, file)).doing("open", path)
-    }
-
-    /// Opens the file, making it if need be, and keeps what it holds.
-    pub fn create(path: &Path) -> Result<Self> {
-        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path);
-        file.map(|file| Self::with(path, true, file)).doing("create", path)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn handle(&self) -> Arc<File> {
-        lock(&self.handle).clone()
-    }
-
-    pub fn metadata(&self) -> io::Result<fs::Metadata> {
-        self.reopening(File::metadata)
-    }
-
-    /// Only for reading: writes made through a stale handle may be lost, so they fail their attempt.
-    fn reopening<T>(&self, mut operation: impl FnMut(&File) -> io::Result<T>) -> io::Result<T> {
-        for _ in 1..STALE_TRIES {
-            match operation(&self.handle()) {
-                Err(error) if is_stale(&error) && !self.writable => refresh_parent(&self.path),
-                result => return result,
-            }
-            let file = open_expected(&self.path, false)?;
-            *lock(&self.handle) = Arc::new(file);
-        }
-        operation(&self.handle())
-    }
-
-    pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        match self.reopening(|file| file.read_exact_at(buffer, offset)) {
-            // A client believes an old size until the file is opened again.
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && is_networked(&self.path) => {
-                open_expected(&self.path, false)?.read_exact_at(buffer, offset)
-            }
-            result => result,
-        }
-    }
-
-    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        self.handle().write_all_at(bytes, offset).doing("write", &self.path)
-    }
-
-    /// Sets the size, and reserves the space where the filesystem can: a full disk then shows at the start.
-    pub fn reserve(&self, size: u64) -> Result<()> {
-        let file = self.handle();
-        match rustix::fs::fallocate(&*file, rustix::fs::FallocateFlags::empty(), 0, size) {
-            Err(full @ (Errno::NOSPC | Errno::DQUOT)) => {
-                // A failed reservation keeps what it got, and would leave the disk full.
-                if file.metadata().is_ok_and(|meta| meta.len() < size) {
-                    let _ = file.set_len(0);
-                }
-                Err(full).doing(&format!("reserve {} for", crate::text::size(size)), &self.path)
-            }
-            _ => file.set_len(size).doing("write", &self.path),
-        }
-    }
-
-    pub fn flush(&self) -> Result<()> {
-        flush(&self.handle()).doing("flush", &self.path)
-    }
-}
-
-/// Keeps the most recently used files open, so that a job may have more files than it may open at once.
-pub struct OpenFiles<K, F> {
-    recent: Mutex<Vec<(K, Arc<F>)>>,
-}
-
-impl<K, F> Default for OpenFiles<K, F> {
-    fn default() -> Self {
-        Self { recent: Mutex::default() }
-    }
-}
-
-impl<K: PartialEq, F> OpenFiles<K, F> {
-    const MOST: usize = 16;
-
-    pub fn get<E>(&self, key: K, open: impl FnOnce() -> Result<F, E>) -> Result<Arc<F>, E> {
-        let known = {
-            let mut recent = lock(&self.recent);
-            recent.iter().rposition(|(other, _)| *other == key).map(|place| {
-                recent[place..].rotate_left(1);
-                recent[recent.len() - 1].1.clone()
-            })
-        };
-        if let Some(file) = known {
-            return Ok(file);
-        }
-        let file = Arc::new(open()?);
-        let mut recent = lock(&self.recent);
-        if recent.len() >= Self::MOST {
-            recent.remove(0);
-        }
-        recent.push((key, file.clone()));
-        Ok(file)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -350,11 +210,5 @@ mod tests {
         });
         assert_eq!(fs::read(path).unwrap(), winners);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
-    }
-
-    #[test]
-    fn a_later_format_version_is_refused() {
-        let error = parse_stored::<serde_json::Value>(Path::new("f"), br#"{"version": 2}"#, 1).unwrap_err();
-        assert!(error.message.contains("version 2"), "{error}");
     }
 }
