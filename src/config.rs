@@ -3,46 +3,15 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory};
-use marla_common::text::shown;
-use marla_common::{Error, IoContext, Result};
-use serde::de::DeserializeOwned;
+use marla_common::{Error, Result};
+use marla_lab::toml_file::TomlFile;
 use toml::{Spanned, Value};
 
 use crate::cli::Cli;
-
-/// A TOML file as people save it, with its text for finding lines.
-pub struct TomlFile {
-    name: String,
-    text: String,
-}
-
-impl TomlFile {
-    pub fn read(path: &Path) -> Result<Self> {
-        let (name, bytes) = (shown(path), std::fs::read(path).doing("read", path)?);
-        let not_utf8 = || {
-            let encoding = if bytes.contains(&0) { "UTF-16" } else { "another encoding" };
-            Error::invalid(format!("{name} is not UTF-8 text; it may be in {encoding}"))
-                .hint("save it as UTF-8")
-        };
-        let text =
-            std::str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(not_utf8)?;
-        Ok(Self { text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"), name })
-    }
-
-    pub fn error_at(&self, offset: usize, message: &str) -> Error {
-        let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
-        Error::invalid(format!("{}, line {line}: {message}", self.name))
-    }
-
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(&self.text)
-            .map_err(|error| self.error_at(error.span().map_or(0, |span| span.start), error.message()))
-    }
-}
 
 pub fn expand(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     if !arguments.iter().any(|argument| argument.as_bytes().starts_with(b"--config")) {
@@ -65,27 +34,30 @@ fn flags_from(file: &TomlFile, command: &Command, given: &ArgMatches) -> Result<
     let is_given = |arg: &Arg| given.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
     let mut flags = Vec::new();
     for (key, value) in file.parse::<BTreeMap<Spanned<String>, Value>>()? {
-        let mistake = |message: &str| file.error_at(key.span().start, message);
-        let name = key.get_ref().replace('_', "-");
-        let name = if name == "faults" { "fault" } else { &name };
-        let Some(arg) = command
-            .get_arguments()
-            .find(|arg| arg.get_long() == Some(name) && !matches!(name, "config" | "help"))
-        else {
-            return Err(mistake(&format!("there is no option called {name}"))
-                .hint("the keys are the long flags that --help lists"));
-        };
+        let (arg, written) =
+            flags_for(command, key.get_ref(), &value).map_err(|error| file.blame(key.span().start, error))?;
         let conflicts = |a: &Arg, b: &Arg| command.get_arg_conflicts_with(a).contains(&b);
         let mut rivals = command
             .get_arguments()
             .filter(|other| *other == arg || conflicts(arg, other) || conflicts(other, arg));
-        let written =
-            written_as_flags(arg, name, &value).map_err(|why| mistake(&format!("{name}: {why}")))?;
         if !rivals.any(is_given) {
             flags.extend(written.into_iter().map(OsString::from));
         }
     }
     Ok(flags)
+}
+
+/// The option that a key names, and the flags that give it this value.
+pub fn flags_for<'a>(command: &'a Command, key: &str, value: &Value) -> Result<(&'a Arg, Vec<String>)> {
+    let name = key.replace('_', "-");
+    let name = if name == "faults" { "fault" } else { &name };
+    let is_meant = |arg: &&Arg| arg.get_long() == Some(name) && !matches!(name, "config" | "help");
+    let arg = command.get_arguments().find(is_meant).ok_or_else(|| {
+        Error::invalid(format!("there is no option called {name}"))
+            .hint("the keys are the long flags that --help lists")
+    })?;
+    let flags = written_as_flags(arg, name, value).map_err(|why| Error::invalid(format!("{name}: {why}")))?;
+    Ok((arg, flags))
 }
 
 fn written_as_flags(arg: &Arg, name: &str, value: &Value) -> Result<Vec<String>, String> {

@@ -23,6 +23,27 @@ impl Cluster {
     pub fn node(&self, name: &str) -> Option<&EmulatedNode> {
         self.nodes.iter().find(|node| node.name == name)
     }
+
+    /// When `bytes` of work are done if every core works all the time.
+    pub fn ideal_seconds(&self, bytes: f64) -> f64 {
+        let mut changes: Vec<(f64, f64)> = Vec::new();
+        for EmulatedNode { cores, pace, .. } in &self.nodes {
+            let mut before = 0.0;
+            for &(at, speed) in &pace.speeds {
+                let rise = speed - std::mem::replace(&mut before, speed);
+                changes.push((at.as_secs_f64(), rise * f64::from(*cores) * pace.bytes_per_second));
+            }
+        }
+        changes.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (mut now, mut left, mut rate) = (0.0, bytes, 0.0);
+        for (at, rise) in changes {
+            if rate * (at - now) > left {
+                break;
+            }
+            (now, left, rate) = (at, left - rate * (at - now), rate + rise);
+        }
+        now + left / rate
+    }
 }
 
 /// How fast one core of an emulated node works.
@@ -35,14 +56,25 @@ pub struct Pace {
 }
 
 impl Pace {
+    fn place_at(&self, moment: Duration) -> usize {
+        self.speeds.partition_point(|&(at, _)| at <= moment).saturating_sub(1)
+    }
+
+    pub fn speed_at(&self, moment: Duration) -> f64 {
+        self.speeds.get(self.place_at(moment)).map_or(1.0, |&(_, speed)| speed)
+    }
+
     /// When work that would take `nominal` at speed 1 ends, if it starts at `start`.
     pub fn finish(&self, start: Duration, nominal: Duration) -> Duration {
         let (mut now, mut left) = (start.as_secs_f64(), nominal.as_secs_f64());
-        for (place, &(_, speed)) in self.speeds.iter().enumerate() {
+        for (place, &(_, speed)) in self.speeds.iter().enumerate().skip(self.place_at(start)) {
             let until = self.speeds.get(place + 1).map_or(f64::INFINITY, |(next, _)| next.as_secs_f64());
             let span = (until - now).clamp(0.0, left / speed);
             now += span;
             left = (left - span * speed).max(0.0);
+            if now < until {
+                break;
+            }
         }
         Duration::from_secs_f64(now.min(1e9))
     }
@@ -59,5 +91,16 @@ mod tests {
         assert_eq!(pace.finish(seconds(0), seconds(4)), seconds(2));
         assert_eq!(pace.finish(seconds(9), seconds(4)), seconds(14));
         assert_eq!(pace.finish(seconds(20), seconds(4)), seconds(28));
+    }
+
+    #[test]
+    fn the_ideal_time_follows_each_nodes_changes() {
+        let node = |cores, speeds| {
+            let pace = Pace { bytes_per_second: 10.0, speeds };
+            EmulatedNode { name: String::new(), rack: String::new(), cores, clock: 1.0, pace }
+        };
+        let slowing = vec![(Duration::ZERO, 1.0), (Duration::from_secs(2), 0.5)];
+        let cluster = Cluster { nodes: vec![node(4, slowing), node(1, vec![(Duration::ZERO, 1.0)])] };
+        assert_eq!([50.0, 160.0].map(|bytes| cluster.ideal_seconds(bytes)), [1.0, 4.0]);
     }
 }

@@ -1,0 +1,139 @@
+//! One real run: a child `marla run`, in a folder of its own.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+
+use marla_common::cluster::Cluster;
+use marla_common::report::Report;
+use marla_common::{Error, IoContext, Result, fs, lock};
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+use crate::cluster_file;
+use crate::experiment::setting::{Place, Setting};
+use crate::experiment::workload::{ITEMS, Input, MATRICES, Workload, is_counted};
+use crate::experiment::{Experiment, read_report};
+
+/// The flags that say which nodes there are, which a pilot run and the placing share with the run itself.
+const NODE_FLAGS: [&str; 7] =
+    ["--workers=", "--hosts=", "--ssh=", "--slurm=", "--allocations=", "--min-nodes=", "--listen="];
+/// Placing is not what is measured, so emulated nodes do it this many times as fast.
+const PLACING_SPEED: f64 = 1e4;
+
+pub struct Children<'a> {
+    pub program: &'a Path,
+    pub experiment: &'a Experiment,
+    pub scratch: PathBuf,
+    pub generated: Mutex<BTreeSet<PathBuf>>,
+}
+
+fn flag(name: &str, path: &Path) -> OsString {
+    let mut flag = OsString::from(format!("--{name}="));
+    flag.push(path);
+    flag
+}
+
+impl Children<'_> {
+    fn marla(&self, arguments: Vec<OsString>) -> Result<()> {
+        let mut command = Command::new(self.program);
+        command.args(arguments).current_dir(&self.experiment.folder).stdin(Stdio::null());
+        // SAFETY: one system call, which allocates nothing. A run that outlived a killed sweep would disturb the next.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+        let output = command.output().doing("start", self.program)?;
+        if output.status.success() {
+            return Ok(());
+        }
+        let said = String::from_utf8_lossy(&output.stderr);
+        let error = said.lines().find_map(|line| line.strip_prefix("error: "));
+        Err(Error::failed(error.map_or_else(|| format!("marla ended with {}", output.status), str::to_owned)))
+    }
+
+    /// Made once, for all the runs that need it.
+    fn generate(&self, kind: &str, size: u64, seed: u64) -> Result<PathBuf> {
+        let extension = if kind == MATRICES { "npy" } else { "txt" };
+        let path = self.scratch.join(format!("{kind}-{size}-{seed}.{extension}"));
+        let mut generated = lock(&self.generated);
+        if generated.contains(&path) {
+            return Ok(path);
+        } else if kind == ITEMS {
+            let mut list = BufWriter::new(File::create(&path).doing("write", &path)?);
+            (1..=size)
+                .try_for_each(|item| writeln!(list, "{item}"))
+                .and_then(|()| list.flush())
+                .doing("write", &path)?;
+        } else {
+            let amount = format!("--{}={size}", if is_counted(kind) { "count" } else { "bytes" });
+            let words = ["gen".into(), kind.into(), amount, format!("--seed={seed}")].map(OsString::from);
+            self.marla([&words[..], &[flag("output", &path)]].concat())?;
+        }
+        generated.insert(path.clone());
+        Ok(path)
+    }
+
+    pub fn inputs(&self, workload: &Workload) -> Result<Vec<PathBuf>> {
+        match &workload.input {
+            Input::Given(paths) => Ok(paths.clone()),
+            Input::Generated { kind, size } => {
+                let seeds = (self.experiment.seed..).take(workload.input_count());
+                seeds.map(|seed| self.generate(kind, *size, seed)).collect()
+            }
+        }
+    }
+
+    /// Keeps nothing but the report.
+    pub fn run(&self, setting: &Setting, cluster: Option<&Cluster>, report: &Path) -> Result<Report> {
+        let folder = self.scratch.join(report.file_stem().unwrap_or_default());
+        std::fs::create_dir(&folder).doing("make", &folder)?;
+        let result = self.run_in(&folder, setting, cluster, report);
+        fs::discard(&folder);
+        result.and_then(|()| read_report(report))
+    }
+
+    fn run_in(
+        &self,
+        folder: &Path,
+        setting: &Setting,
+        cluster: Option<&Cluster>,
+        report: &Path,
+    ) -> Result<()> {
+        let inputs: Vec<OsString> = self.inputs(&setting.workload)?.into_iter().map(Into::into).collect();
+        let file = |name: &str| flag(name, &folder.join(name));
+        let nodes = |name: &str, faster: f64| -> Result<Vec<OsString>> {
+            let Some(cluster) = cluster else { return Ok(Vec::new()) };
+            let path = folder.join(name);
+            std::fs::write(&path, cluster_file::written(cluster, faster)).doing("write", &path)?;
+            Ok(vec![flag("cluster", &path)])
+        };
+        let mut shared = [nodes("cluster.toml", 1.0)?, vec!["--quiet".into()]].concat();
+        if let Some(ranks) = &setting.ranks {
+            // A run saves its ranks, and the next must not start from those.
+            std::fs::copy(ranks, folder.join("ranks")).doing("read", ranks)?;
+        }
+        let ranked = Vec::from_iter(
+            (setting.ranks.is_some() || setting.place == Some(Place::Ranks)).then(|| file("ranks")),
+        );
+        shared.extend(ranked.clone());
+        if setting.place == Some(Place::Ranks) && setting.ranks.is_none() {
+            let extra = [shared.clone(), vec![flag("output", &folder.join("pilot"))]].concat();
+            self.marla(setting.arguments(inputs.clone(), extra))?;
+        }
+        if setting.place.is_some() {
+            let launching =
+                setting.flags.iter().filter(|flag| NODE_FLAGS.iter().any(|name| flag.starts_with(name)));
+            let words = ["place".into(), "--quiet".into(), format!("--replicas={}", setting.replicas)];
+            let words = words.iter().chain(launching).map(OsString::from).collect();
+            let files = vec![flag("output", &folder.join("placement")), file("cache-dir")];
+            let by_rank = if setting.place == Some(Place::Ranks) { ranked } else { Vec::new() };
+            self.marla(
+                [words, inputs.clone(), files, by_rank, nodes("placing.toml", PLACING_SPEED)?].concat(),
+            )?;
+            shared.push(file("placement"));
+        }
+        self.marla(setting.arguments(inputs, [shared, vec![file("output"), flag("report", report)]].concat()))
+    }
+}

@@ -1,0 +1,163 @@
+//! The file that describes a cluster's nodes, to emulate or to simulate them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::time::Duration;
+
+use marla_common::Result;
+use marla_common::cluster::{Cluster, EmulatedNode, Pace};
+use marla_common::fault::MASTER;
+use marla_common::text::{grouped, parse_size, parse_time};
+use serde::Deserialize;
+use toml::{Spanned, Table, Value};
+
+use crate::toml_file::{TomlFile, plain};
+
+/// Each is a process on one machine.
+pub const MOST_EMULATED_NODES: usize = 4096;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    /// Bytes per second, for one core at 1 GHz and speed 1.
+    rate: Option<Spanned<Value>>,
+    #[serde(alias = "node")]
+    nodes: Vec<Spanned<WrittenGroup>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenGroup {
+    name: String,
+    count: Option<u16>,
+    cores: Option<u16>,
+    clock: Option<f64>,
+    speed: Option<f64>,
+    rack: Option<Value>,
+    #[serde(default)]
+    changes: Vec<Change>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Change {
+    at: Value,
+    speed: f64,
+}
+
+/// Equal nodes. With a count they are numbered; without, there is one.
+#[derive(Clone)]
+pub(crate) struct Group {
+    pub node: EmulatedNode,
+    pub count: Option<u64>,
+    offset: usize,
+}
+
+pub struct ClusterFile {
+    pub(crate) file: TomlFile,
+    pub(crate) groups: Vec<Group>,
+}
+
+/// A node's name without its number.
+pub(crate) fn class_of(name: &str) -> &str {
+    name.trim_end_matches(|character: char| character.is_ascii_digit())
+}
+
+fn positive(what: &str, value: f64) -> Result<f64, String> {
+    if (1e-6..=1e15).contains(&value) {
+        Ok(value)
+    } else {
+        Err(format!("{what} must be above 0, not {value}"))
+    }
+}
+
+/// Bytes per second, from `6MB`, `6MB/s` or `50Mbit/s`.
+pub(crate) fn parse_rate(text: &str) -> Result<f64, String> {
+    let amount = text.trim_end_matches("/s");
+    let (size, bits) = amount.strip_suffix("bit").map_or((amount, 1.0), |size| (size, 8.0));
+    positive("a rate", parse_size(size)? as f64 / bits)
+}
+
+impl WrittenGroup {
+    fn node(&self, rate: f64) -> Result<EmulatedNode, String> {
+        let clock = positive("clock", self.clock.unwrap_or(1.0))?;
+        let cores = positive("cores", self.cores.unwrap_or(1).into())? as u32;
+        let mut speeds = vec![(Duration::ZERO, positive("speed", self.speed.unwrap_or(1.0))?)];
+        for change in &self.changes {
+            speeds.push((parse_time(&plain(&change.at))?, positive("speed", change.speed)?));
+        }
+        speeds.sort_by_key(|&(at, _)| at);
+        let rack = self.rack.as_ref().map(plain).unwrap_or_default();
+        let pace = Pace { bytes_per_second: rate * clock, speeds };
+        Ok(EmulatedNode { name: self.name.clone(), rack, cores: cores.min(4096), clock, pace })
+    }
+}
+
+impl ClusterFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = TomlFile::read(path)?;
+        let Written { rate, nodes } = file.parse()?;
+        let rate = rate.map_or(Ok(1e6), |rate| {
+            parse_rate(&plain(rate.get_ref())).map_err(|why| file.error_at(rate.span().start, &why))
+        })?;
+        let group = |written: &Spanned<WrittenGroup>| {
+            let offset = written.span().start;
+            let node = written.get_ref().node(rate).map_err(|why| file.error_at(offset, &why))?;
+            Ok(Group { node, count: written.get_ref().count.map(u64::from), offset })
+        };
+        let groups = nodes.iter().map(group).collect::<Result<_>>()?;
+        Ok(Self { file, groups })
+    }
+
+    /// The nodes as the file has them.
+    pub fn emulated(&self) -> Result<Cluster> {
+        self.expand(&self.groups, MOST_EMULATED_NODES)
+    }
+
+    pub(crate) fn expand(&self, groups: &[Group], most: usize) -> Result<Cluster> {
+        let (mut nodes, mut numbers) = (Vec::new(), HashMap::new());
+        let mut names = BTreeSet::from([MASTER.to_owned(), String::new()]);
+        for Group { node, count, offset } in groups {
+            let mistake = |why: String| self.file.error_at(*offset, &why);
+            for _ in 0..count.unwrap_or(1) {
+                // Groups of one name number on from each other, so that a class can span racks.
+                let number = numbers.entry(&node.name).and_modify(|number| *number += 1).or_insert(0);
+                let name = if count.is_some() { format!("{}{number}", node.name) } else { node.name.clone() };
+                if !names.insert(name.clone()) {
+                    return Err(mistake(format!("the name `{name}` is taken"))
+                        .hint("give each node its own name, or a count"));
+                } else if nodes.len() == most {
+                    return Err(mistake(format!("a cluster has at most {} nodes", grouped(most as u64))));
+                }
+                nodes.push(EmulatedNode { name, ..node.clone() });
+            }
+        }
+        if nodes.is_empty() {
+            Err(self.file.error_at(0, "there are no nodes").hint("add a [[nodes]] table"))
+        } else {
+            Ok(Cluster { nodes })
+        }
+    }
+}
+
+/// A file that reads back as `cluster`, with every node `faster` times as fast.
+pub(crate) fn written(cluster: &Cluster, faster: f64) -> String {
+    let table = |entries: Vec<(&str, Value)>| -> Table {
+        entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
+    };
+    let node = |node: &EmulatedNode| {
+        let change = |&(at, speed): &(Duration, f64)| {
+            table(vec![("at", at.as_secs_f64().into()), ("speed", (speed * faster).into())])
+        };
+        table(vec![
+            ("name", node.name.as_str().into()),
+            ("rack", node.rack.as_str().into()),
+            ("cores", node.cores.into()),
+            ("clock", node.clock.into()),
+            ("changes", node.pace.speeds.iter().map(change).collect::<Vec<_>>().into()),
+        ])
+    };
+    let rate = cluster.nodes.first().map_or(1.0, |node| node.pace.bytes_per_second / node.clock);
+    let nodes: Vec<_> = cluster.nodes.iter().map(node).collect();
+    table(vec![("rate", (rate.round() as i64).into()), ("nodes", nodes.into())]).to_string()
+}

@@ -1,0 +1,134 @@
+//! Fits the model to the report of one real or emulated run.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use marla_common::events::{JobStatus, Origin, Outcome};
+use marla_common::job::MAP;
+use marla_common::report::Report;
+use marla_common::text::shown;
+use marla_common::{Error, IoContext, Result, fs};
+
+use super::model::Model;
+use crate::cluster_file::{ClusterFile, class_of};
+
+/// A stretch of one node's work.
+struct Sample {
+    /// The units that its busiest core ran, over that core's speed.
+    work: f64,
+    seconds: f64,
+}
+
+fn span(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds.min(1e6)).unwrap_or_default()
+}
+
+pub fn read_report(path: &Path) -> Result<Report> {
+    fs::parse_stored(path, &std::fs::read(path).doing("read", path)?, 1)
+}
+
+/// The report's nodes are looked up in `cluster`; without one, they are local workers that shared `cores`.
+pub fn fit(path: &Path, cluster: Option<&ClusterFile>, cores: u32) -> Result<Model> {
+    let report = read_report(path)?;
+    let unfit = |why: &str| {
+        Error::invalid(format!("nothing can be fitted to {}: {why}", shown(path)))
+            .hint("use the --report of one whole run without faults, best under --policy actcap")
+    };
+    let stage = |name: &str| report.stages.iter().find(|stage| stage.name == name && stage.units > 0);
+    let map = stage(MAP).ok_or_else(|| unfit("it has no map stage"))?;
+    if report.status != JobStatus::Succeeded || report.reused_fraction > 0.0 || !report.faults.is_empty() {
+        return Err(unfit("the run failed, was resumed, or had faults"));
+    }
+    let mut speeds = HashMap::new();
+    for node in &report.nodes {
+        let group = |file: &ClusterFile| {
+            let group = file.groups.iter().find(|group| class_of(&group.node.name) == class_of(&node.name));
+            let node = &group.ok_or_else(|| unfit(&format!("the cluster has no {}", node.name)))?.node;
+            let clock = if map.bytes > 0 { node.clock } else { 1.0 };
+            Ok((f64::from(node.cores), clock * node.pace.speed_at(Duration::ZERO)))
+        };
+        let shared = (f64::from(cores) / report.nodes.len() as f64, 1.0);
+        let (has, speed) = cluster.map_or(Ok(shared), group)?;
+        speeds.insert(node.name.as_str(), speed * (has / f64::from(node.cores.max(1))).min(1.0));
+    }
+    let samples =
+        if report.policy == "adaptive" { by_node(&report, &speeds) } else { by_task(&report, &speeds) };
+    let task_cost = intercept(&samples).map_or(Model::default().task_cost, span);
+    let net = |sample: &Sample| sample.seconds - task_cost.as_secs_f64();
+    let work: f64 = samples.iter().map(|sample| sample.work).sum();
+    let unit_time = samples.iter().map(net).sum::<f64>() / work;
+    if !(1e-12..1e9).contains(&unit_time) {
+        return Err(unfit("its tasks were too short to time"));
+    }
+    let squared_error =
+        |sample: &Sample| sample.work * (net(sample) / (sample.work * unit_time) - 1.0).powi(2);
+    Ok(Model {
+        rate: (map.bytes > 0).then(|| map.bytes as f64 / map.units as f64 / unit_time),
+        unit_cost: if map.bytes > 0 { Duration::ZERO } else { span(unit_time) },
+        task_cost,
+        stage_cost: stage_cost(&report),
+        spread: (samples.iter().map(squared_error).sum::<f64>() / work).sqrt().min(1.0),
+        shuffle: stage("reduce").map_or(0.0, |reduce| reduce.bytes as f64 / map.bytes.max(1) as f64),
+        ..Model::default()
+    })
+}
+
+fn by_task(report: &Report, speeds: &HashMap<&str, f64>) -> Vec<Sample> {
+    let whole = report.attempts.iter().filter(|attempt| {
+        attempt.stage == MAP && attempt.outcome == Outcome::Done && attempt.origin == Origin::First
+    });
+    let samples = whole.filter_map(|attempt| {
+        let work =
+            attempt.units.div_ceil(attempt.subtasks.max(1)) as f64 / speeds.get(attempt.node.as_str())?;
+        Some(Sample { work, seconds: attempt.end? - attempt.start })
+    });
+    samples.filter(|sample| sample.work > 0.0 && sample.seconds > 0.0).collect()
+}
+
+/// Under `adaptive` a node's attempts overlap and are split, so only its totals tell its speed.
+fn by_node(report: &Report, speeds: &HashMap<&str, f64>) -> Vec<Sample> {
+    let Some(map) = report.stages.iter().find(|stage| stage.name == MAP) else { return Vec::new() };
+    let samples = report.nodes.iter().map(|node| {
+        let units = node.bytes as f64 * map.units as f64 / map.bytes as f64;
+        let work = units / f64::from(node.cores) / speeds[node.name.as_str()];
+        Sample { work, seconds: node.busy_seconds }
+    });
+    samples.filter(|sample| sample.work > 0.0 && sample.seconds > 0.0).collect()
+}
+
+/// Least squares on relative errors, so that the short tasks decide. Tasks of one size cannot tell.
+fn intercept(samples: &[Sample]) -> Option<f64> {
+    let works = || samples.iter().map(|sample| sample.work);
+    if works().reduce(f64::max)? < 4.0 * works().reduce(f64::min)? {
+        return None;
+    }
+    let sum =
+        |term: &dyn Fn(&Sample) -> f64| samples.iter().map(|s| term(s) / s.seconds.powi(2)).sum::<f64>();
+    let (work, seconds) = (sum(&|s| s.work) / sum(&|_| 1.0), sum(&|s| s.seconds) / sum(&|_| 1.0));
+    let slope = sum(&|s| (s.work - work) * (s.seconds - seconds)) / sum(&|s| (s.work - work).powi(2));
+    Some((seconds - slope * work).max(0.0))
+}
+
+/// The time in which no stage ran, shared among the stages.
+fn stage_cost(report: &Report) -> Duration {
+    let length = |name: &str| {
+        let attempts = || report.attempts.iter().filter(|attempt| attempt.stage == name);
+        let start = attempts().map(|attempt| attempt.start).reduce(f64::min)?;
+        Some(attempts().filter_map(|attempt| attempt.end).reduce(f64::max)? - start)
+    };
+    let running: f64 = report.stages.iter().filter_map(|stage| length(&stage.name)).sum();
+    span((report.seconds - running) / report.stages.len() as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_gives_its_intercept_and_tasks_of_one_size_give_none() {
+        let on_line = |work: f64| Sample { work, seconds: 0.25 + 3.0 * work };
+        assert!((intercept(&[1.0, 2.0, 40.0].map(on_line)).unwrap() - 0.25).abs() < 1e-9);
+        assert_eq!(intercept(&[5.0, 6.0].map(on_line)), None);
+    }
+}

@@ -1,0 +1,154 @@
+//! The sweep file, which `sweep`, `simulate` and `plan` all read. Every mistake in it is found here.
+
+mod fit;
+mod grid;
+mod keys;
+pub(crate) mod model;
+pub(crate) mod nodes;
+pub(crate) mod plot;
+pub(crate) mod setting;
+pub(crate) mod workload;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use marla_common::options::RunOptions;
+use marla_common::text::grouped;
+use marla_common::{IoContext, Result};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use toml::{Spanned, Value};
+
+use crate::toml_file::TomlFile;
+pub(crate) use fit::read_report;
+use grid::Grid;
+pub(crate) use grid::{Axis, Choice};
+use plot::Plot;
+use setting::{Reader, Setting};
+
+const MOST_RUNS: u64 = 1_000_000;
+
+/// What a file is read for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Purpose {
+    Sweep,
+    Simulate,
+    Plan,
+}
+
+/// The grammar of `marla run`, so that a file's options mean exactly what the flags do.
+pub trait CommandLine {
+    fn check_job(&self, job: &str) -> Result<()>;
+
+    /// The flags that a key of the file stands for.
+    fn flags(&self, job: &str, key: &str, value: &Value) -> Result<Vec<String>>;
+
+    /// The run options among `flags`, with their defaults.
+    fn resolve(&self, job: &str, flags: &[String]) -> Result<RunOptions>;
+
+    /// Whether `marla` would accept these arguments.
+    fn check(&self, arguments: &[String]) -> Result<()>;
+
+    /// The cores that local workers share.
+    fn cores(&self) -> u32;
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    title: Option<String>,
+    repeats: Option<Spanned<u32>>,
+    seed: Option<u32>,
+    #[serde(default)]
+    titles: BTreeMap<Spanned<String>, String>,
+    #[serde(default, alias = "plots")]
+    plot: Vec<Spanned<Plot>>,
+    // `Grid` reads these, since it needs the place of every value.
+    #[serde(rename = "set")]
+    _set: Option<IgnoredAny>,
+    #[serde(rename = "grid")]
+    _grid: Option<IgnoredAny>,
+    #[serde(rename = "upgrade")]
+    _upgrade: Option<IgnoredAny>,
+}
+
+pub struct Experiment {
+    pub(crate) purpose: Purpose,
+    pub(crate) text: String,
+    /// Paths in the file count from here.
+    pub(crate) folder: PathBuf,
+    /// The texts of the cluster files.
+    pub(crate) clusters: BTreeMap<String, String>,
+    pub(crate) title: String,
+    pub(crate) repeats: u32,
+    pub(crate) seed: u64,
+    pub(crate) axes: Vec<Axis>,
+    pub(crate) settings: Vec<Setting>,
+    pub(crate) plots: Vec<Plot>,
+    /// What the reading found out: fitted parameters, and settings that were left out.
+    pub notes: Vec<String>,
+}
+
+impl Experiment {
+    pub fn read(path: &Path, purpose: Purpose, command_line: &dyn CommandLine) -> Result<Self> {
+        let file = TomlFile::read(path)?;
+        let written: Written = file.parse()?;
+        let folder = std::path::absolute(path).doing("read", path)?.with_file_name("");
+        let mut grid = Grid::read(&file, purpose)?;
+        let (repeats, at) = written.repeats.map_or((3, 0), |count| (*count.get_ref(), count.span().start));
+        if !(1..=MOST_RUNS).contains(&grid.size().saturating_mul(repeats.into())) {
+            let rule = format!("settings times repeats must be from 1 to {}", grouped(MOST_RUNS));
+            return Err(file.error_at(at, &rule));
+        }
+        let mut reader = Reader::new(&file, &folder, purpose, command_line);
+        let mut settings = Vec::new();
+        for (choices, entries) in grid.combinations() {
+            settings.extend(reader.setting(choices, entries)?);
+        }
+        let (clusters, mut notes) = (reader.cluster_texts(), reader.notes());
+        match grid.size() - settings.len() as u64 {
+            0 => {}
+            _ if settings.is_empty() => {
+                return Err(file.error_at(0, "every setting has more nodes than total-nodes"));
+            }
+            count => notes.push(format!("left out {count} settings with more nodes than total-nodes")),
+        }
+        if let Some(axis) = grid.axes.iter_mut().find(|axis| axis.name == "size") {
+            axis.title = format!("input size ({})", settings[0].workload.size_unit());
+        }
+        for (name, title) in written.titles {
+            let place = grid::place_of(&grid.axes, name.get_ref());
+            grid.axes[place.map_err(|why| file.error_at(name.span().start, &why))?].title = title;
+        }
+        let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self {
+            purpose,
+            text: file.text().to_owned(),
+            title: written.title.unwrap_or_else(stem),
+            repeats,
+            seed: written.seed.unwrap_or(1).into(),
+            plots: plot::checked(&file, written.plot, &grid.axes, &settings)?,
+            folder,
+            clusters,
+            axes: grid.axes,
+            settings,
+            notes,
+        })
+    }
+
+    /// Every setting has the same seed in a repeat, so that settings meet the same luck.
+    pub(crate) fn seed_of(&self, repeat: u32) -> u64 {
+        self.seed + u64::from(repeat) - 1
+    }
+
+    pub(crate) fn labels<'a>(&'a self, setting: &'a Setting) -> impl Iterator<Item = &'a str> {
+        self.axes.iter().zip(&setting.choices).map(|(axis, &choice)| axis.choices[choice].label.as_str())
+    }
+
+    pub(crate) fn describe(&self, setting: &Setting) -> String {
+        let labelled = self.axes.iter().zip(self.labels(setting));
+        let parts: Vec<_> = labelled.map(|(axis, label)| format!("{} {label}", axis.name)).collect();
+        if parts.is_empty() { "the one setting".into() } else { parts.join(", ") }
+    }
+}

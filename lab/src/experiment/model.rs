@@ -1,0 +1,73 @@
+//! The simulator's parameters, `model.*` in a file.
+
+use std::time::Duration;
+
+use marla_common::Result;
+use marla_common::text::size;
+
+use super::keys::{self, Keys};
+use crate::cluster_file::parse_rate;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Model {
+    /// Bytes of work a second, for one core at 1 GHz. `None` is the cluster file's.
+    pub rate: Option<f64>,
+    /// From binding a task to the start of its first unit.
+    pub task_cost: Duration,
+    /// What a unit takes besides its bytes, at speed 1.
+    pub unit_cost: Duration,
+    /// From a stage's last report to the next stage, or to the commit.
+    pub stage_cost: Duration,
+    /// The standard deviation of an attempt's speed, as a share of the mean.
+    pub spread: f64,
+    /// The map stage's output over its input.
+    pub shuffle: f64,
+    /// In bytes a second; infinite if not given.
+    pub file_server: f64,
+    pub rack_link: f64,
+}
+
+impl Default for Model {
+    fn default() -> Self {
+        Self {
+            rate: None,
+            task_cost: Duration::from_millis(1),
+            unit_cost: Duration::ZERO,
+            stage_cost: Duration::from_millis(2),
+            spread: 0.0,
+            shuffle: 0.0,
+            file_server: f64::INFINITY,
+            rack_link: f64::INFINITY,
+        }
+    }
+}
+
+impl Model {
+    /// The file's own values win over these.
+    pub(super) fn overridden(self, keys: &mut Keys) -> Result<Self> {
+        let rate = |value: &toml::Value| parse_rate(&keys::text(value)?);
+        let model = Self {
+            rate: keys.take("model.rate", rate)?.or(self.rate),
+            task_cost: keys.take("model.task-cost", keys::time)?.unwrap_or(self.task_cost),
+            unit_cost: keys.take("model.unit-cost", keys::time)?.unwrap_or(self.unit_cost),
+            stage_cost: keys.take("model.stage-cost", keys::time)?.unwrap_or(self.stage_cost),
+            spread: keys.take("model.spread", keys::number(0.0..=1.0))?.unwrap_or(self.spread),
+            shuffle: keys.take("model.shuffle", keys::number(0.0..=1000.0))?.unwrap_or(self.shuffle),
+            file_server: keys.take("model.file-server", rate)?.unwrap_or(self.file_server),
+            rack_link: keys.take("model.rack-link", rate)?.unwrap_or(self.rack_link),
+        };
+        keys.refuse_others("model.").map(|()| model)
+    }
+
+    /// The parameters that a fit finds.
+    pub(super) fn describe(&self) -> String {
+        let milliseconds = |time: Duration| format!("{:.2} ms", time.as_secs_f64() * 1e3);
+        let work = match self.rate {
+            Some(rate) => format!("rate {}/s", size(rate as u64)),
+            None => format!("unit-cost {}", milliseconds(self.unit_cost)),
+        };
+        let [task, stage] = [self.task_cost, self.stage_cost].map(milliseconds);
+        let Self { spread, shuffle, .. } = self;
+        format!("{work}, task-cost {task}, stage-cost {stage}, spread {spread:.3}, shuffle {shuffle:.3}")
+    }
+}

@@ -1,0 +1,73 @@
+//! What a cluster's owner wants to know: the time under each policy, the bottleneck, and what upgrades would buy.
+
+use marla_common::Result;
+
+use crate::experiment::Experiment;
+use crate::experiment::setting::Setting;
+use crate::simulator::{self, Bounds};
+use crate::sweep::in_parallel;
+
+/// The cluster as it is, or with one upgrade.
+pub struct Outlook {
+    pub name: String,
+    /// The mean simulated seconds for each of the plan's settings, or why the job fails.
+    pub seconds: Vec<Result<f64, String>>,
+    /// The place of the fastest setting.
+    pub best: Option<usize>,
+    /// For that setting, the least seconds that each resource needs, from the bottleneck down.
+    pub needs: Vec<(&'static str, f64)>,
+}
+
+pub struct Plan {
+    pub settings: Vec<String>,
+    /// The cluster as it is comes first.
+    pub outlooks: Vec<Outlook>,
+}
+
+fn mean_seconds(experiment: &Experiment, setting: &Setting) -> Result<f64, String> {
+    let seconds = (1..=experiment.repeats).map(|repeat| experiment.seed_of(repeat)).filter_map(|seed| {
+        Some(simulator::run(setting, &setting.cluster(seed)?, seed).map(|report| report.seconds))
+    });
+    seconds.sum::<Result<f64>>().map(|sum| sum / f64::from(experiment.repeats)).map_err(|error| error.message)
+}
+
+fn needs(setting: &Setting, seed: u64) -> Vec<(&'static str, f64)> {
+    let Some(cluster) = setting.cluster(seed) else { return Vec::new() };
+    let Bounds { cores, file_server, rack_links } = simulator::bounds(setting, &cluster);
+    let mut needs =
+        vec![("the cores", cores), ("the file server", file_server), ("the racks' links", rack_links)];
+    needs.retain(|&(_, seconds)| seconds > 0.0);
+    needs.sort_by(|a, b| b.1.total_cmp(&a.1));
+    needs
+}
+
+/// A plan's last axis is always its upgrades.
+pub fn plan(experiment: &Experiment, threads: usize) -> Result<Plan> {
+    let last = experiment.axes.len() - 1;
+    let mut rows: Vec<&Setting> = experiment.settings.iter().collect();
+    rows.dedup_by_key(|setting| &setting.choices[..last]);
+    let name = |setting: &&Setting| match last {
+        0 => "as set".to_owned(),
+        _ => experiment.labels(setting).take(last).collect::<Vec<_>>().join(", "),
+    };
+    let unplanned = vec![Err("it has more nodes than total-nodes".to_owned()); rows.len()];
+    let outlook = |choice: &crate::experiment::Choice| Outlook {
+        name: choice.label.clone(),
+        seconds: unplanned.clone(),
+        best: None,
+        needs: Vec::new(),
+    };
+    let mut outlooks: Vec<_> = experiment.axes[last].choices.iter().map(outlook).collect();
+    let work = |setting: &Setting| mean_seconds(experiment, setting);
+    in_parallel(&experiment.settings, threads, work, |setting, seconds| {
+        let row = rows.partition_point(|row| row.choices[..last] < setting.choices[..last]);
+        let outlook = &mut outlooks[setting.choices[last]];
+        let best = outlook.best.and_then(|best| Some((outlook.seconds[best].clone().ok()?, best)));
+        if seconds.as_ref().is_ok_and(|&seconds| best.is_none_or(|best| (seconds, row) < best)) {
+            (outlook.best, outlook.needs) = (Some(row), needs(setting, experiment.seed));
+        }
+        outlook.seconds[row] = seconds;
+        Ok(())
+    })?;
+    Ok(Plan { settings: rows.iter().map(name).collect(), outlooks })
+}

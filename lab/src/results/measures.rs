@@ -1,0 +1,119 @@
+//! The figures of one run, from its report. Real and simulated runs are read alike.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use marla_common::cluster::Cluster;
+use marla_common::events::Outcome;
+use marla_common::job::MAP;
+use marla_common::ranks::{MIDDLE_RANK, weight};
+use marla_common::report::{NodeReport, Report};
+
+use crate::cluster_file::class_of;
+
+pub const SECONDS: &str = "seconds";
+
+/// Each with its title in a plot.
+pub const OF_RUN: [(&str, &str); 8] = [
+    (SECONDS, "job time (s)"),
+    ("over_ideal", "job time / ideal time (ratio)"),
+    ("wait_seconds", "time before the first task (s)"),
+    ("map_units", "map units (count)"),
+    ("started_attempts", "attempts (count)"),
+    ("failed_attempts", "failed or lost attempts (count)"),
+    ("given_strikes", "strikes (count)"),
+    ("transferred_percent", "blocks run away from a copy (%)"),
+];
+/// After the name of a class of nodes: its share of the work, and of its blocks those local, in and out.
+const OF_CLASS: [&str; 4] = ["_work_percent", "_local_percent", "_in_percent", "_out_percent"];
+/// With more, the names are those of hosts and not of classes.
+const MOST_CLASSES: usize = 16;
+
+pub fn class_in(measure: &str) -> Option<&str> {
+    OF_CLASS.iter().find_map(|ending| measure.strip_suffix(ending))
+}
+
+pub fn check(measure: &str, has_class: impl Fn(&str) -> bool) -> Result<(), String> {
+    if OF_RUN.iter().any(|&(name, _)| name == measure) || class_in(measure).is_some_and(has_class) {
+        return Ok(());
+    }
+    let (of_run, of_class) = (OF_RUN.map(|(name, _)| name).join(", "), OF_CLASS.join(", CLASS"));
+    Err(format!("there is no measure called {measure}; there are {of_run}, CLASS{of_class}"))
+}
+
+pub fn title(measure: &str) -> String {
+    let known = OF_RUN.iter().find(|&&(name, _)| name == measure).map(|&(_, title)| title.to_owned());
+    known.unwrap_or_else(|| measure.replace("_percent", " (%)").replace('_', " "))
+}
+
+pub fn of(report: &Report, cluster: Option<&Cluster>) -> BTreeMap<String, f64> {
+    let work: u64 = report.stages.iter().map(|stage| stage.bytes).sum();
+    let failed =
+        report.attempts.iter().filter(|attempt| matches!(attempt.outcome, Outcome::Failed | Outcome::Lost));
+    let of_run: [Option<f64>; OF_RUN.len()] = [
+        Some(report.seconds),
+        cluster.map(|cluster| report.seconds / cluster.ideal_seconds(work as f64)),
+        Some(report.wait_seconds),
+        report.stages.iter().find(|stage| stage.name == MAP).map(|stage| stage.units as f64),
+        Some(report.attempts.len() as f64),
+        Some(failed.count() as f64),
+        Some(report.nodes.iter().map(|node| f64::from(node.strikes)).sum()),
+        report.transferred_fraction.map(|share| share * 100.0),
+    ];
+    let mut measures: BTreeMap<_, _> =
+        OF_RUN.iter().zip(of_run).filter_map(|(&(name, _), value)| Some((name.to_owned(), value?))).collect();
+    let mut classes: BTreeMap<&str, [u64; 4]> = BTreeMap::new();
+    for node in &report.nodes {
+        let placed = node.placement.clone().unwrap_or_default();
+        let counts = [node.bytes, placed.local_units, placed.in_units, placed.out_units];
+        classes
+            .entry(class_of(&node.name))
+            .or_default()
+            .iter_mut()
+            .zip(counts)
+            .for_each(|(sum, count)| *sum += count);
+    }
+    let bytes: u64 = report.nodes.iter().map(|node| node.bytes).sum();
+    for (class, counts) in classes.iter().filter(|_| classes.len() <= MOST_CLASSES) {
+        let blocks: u64 = counts[1..].iter().sum();
+        for ((ending, &count), whole) in OF_CLASS.iter().zip(counts).zip([bytes, blocks, blocks, blocks]) {
+            measures.insert(format!("{class}{ending}"), 100.0 * count as f64 / whole as f64);
+        }
+    }
+    measures.retain(|_, value| value.is_finite());
+    measures
+}
+
+/// The titles of what `speeds` gives.
+pub const SPEEDS: [&str; 3] = ["true", "ActCap's ranks", "one sample (Xie)"];
+
+/// For each second of the map stage, how many times as fast a node of the first class is as one of the second.
+pub fn speeds(report: &Report, cluster: &Cluster, classes: &[String; 2]) -> Vec<[f64; 3]> {
+    const MOST_SECONDS: u64 = 3600;
+    let mapping = report.attempts.iter().filter(|attempt| attempt.stage == MAP);
+    let end = mapping.filter_map(|attempt| attempt.end).fold(0.0, f64::max) as u64;
+    let weight_of = |change: Option<&(f64, u8)>| weight(change.map_or(MIDDLE_RANK, |&(_, rank)| rank).into());
+    let ranked =
+        |node: &NodeReport, second: f64| weight_of(node.rank_history.iter().rfind(|&&(at, _)| at <= second));
+    let sampled = |node: &NodeReport, second: f64| {
+        weight_of(node.rank_history.first().filter(|&&(at, _)| at <= second))
+    };
+    let ratios = |second: u64| {
+        let [first, other] = classes.each_ref().map(|class| {
+            let nodes = || report.nodes.iter().filter(|node| class_of(&node.name) == class);
+            let mean =
+                |value: &dyn Fn(&NodeReport) -> f64| nodes().map(value).sum::<f64>() / nodes().count() as f64;
+            let truth = |node: &NodeReport| {
+                cluster.node(&node.name).map_or(0.0, |node| {
+                    f64::from(node.cores)
+                        * node.pace.bytes_per_second
+                        * node.pace.speed_at(Duration::from_secs(second))
+                })
+            };
+            let now = second as f64;
+            [mean(&truth), mean(&|node| ranked(node, now)), mean(&|node| sampled(node, now))]
+        });
+        std::array::from_fn(|kind| first[kind] / other[kind])
+    };
+    (0..=end.min(MOST_SECONDS)).map(ratios).collect()
+}

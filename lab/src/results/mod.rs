@@ -1,0 +1,42 @@
+//! A results folder: the stored runs, and the tables and plots that follow from them.
+
+mod drawing;
+mod figure;
+pub(crate) mod measures;
+mod statistics;
+pub(crate) mod store;
+mod tables;
+
+use std::path::PathBuf;
+
+use marla_common::{IoContext, Result, fs};
+
+use crate::experiment::Experiment;
+use store::Store;
+pub(crate) use tables::is_column;
+
+/// Returns the plots.
+pub(crate) fn write(experiment: &Experiment, store: &Store) -> Result<Vec<PathBuf>> {
+    for (name, table) in
+        [("runs.csv", tables::runs(experiment, store)), ("summary.csv", tables::summary(experiment, store))]
+    {
+        let path = store.folder().join(name);
+        fs::replace(&path, &table.doing("write", &path)?, false)?;
+    }
+    let folder = store.folder().join("plots");
+    std::fs::create_dir_all(&folder).doing("make", &folder)?;
+    let mut paths = Vec::new();
+    for plot in &experiment.plots {
+        for (page, figure) in (1..).zip(figure::pages(experiment, store, plot)) {
+            let path = folder.join(if page == 1 {
+                format!("{}.svg", plot.name)
+            } else {
+                format!("{}.{page}.svg", plot.name)
+            });
+            let drawn = drawing::svg(&figure).map_err(|error| std::io::Error::other(error.to_string()));
+            fs::replace(&path, drawn.doing("draw", &path)?.as_bytes(), false)?;
+            paths.push(path);
+        }
+    }
+    Ok(paths)
+}

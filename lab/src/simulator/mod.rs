@@ -1,0 +1,89 @@
+//! One run in virtual time. The scheduler is the real one; workers, the network and faults are models.
+
+mod faults;
+mod network;
+mod placement;
+mod tarazu;
+mod worker;
+mod world;
+
+use marla_common::Result;
+use marla_common::cluster::Cluster;
+use marla_common::options::{DEFAULT_WAIT, Quorum, Rules, RunOptions};
+use marla_common::ranks::Ranked;
+use marla_common::report::Report;
+
+use crate::experiment::model::Model;
+use crate::experiment::setting::{Place, Setting};
+use crate::experiment::workload::Shape;
+use placement::Blocks;
+use world::World;
+
+/// All that a simulated run follows from.
+struct Scene<'a> {
+    cluster: &'a Cluster,
+    options: RunOptions,
+    model: Model,
+    shape: Shape,
+    blocks: Option<Blocks>,
+    /// What the nodes start with, if anything.
+    ranks: Option<Vec<Ranked>>,
+    seed: u64,
+}
+
+pub fn run(setting: &Setting, cluster: &Cluster, seed: u64) -> Result<Report> {
+    let (model, shape, mut options) = (setting.model, setting.shape, setting.options.clone());
+    options.rules.wait.get_or_insert(DEFAULT_WAIT);
+    options.rules.quorum = Quorum::AllStarted;
+    let mut scene = Scene { cluster, options, model, shape, blocks: None, ranks: None, seed };
+    let placed =
+        |ranks: Option<&[Ranked]>| Blocks::place(cluster, ranks, shape.units, setting.replicas, seed);
+    match setting.place {
+        None => {}
+        Some(Place::Even) => scene.blocks = Some(placed(None)),
+        Some(Place::Ranks) => {
+            let ranks = pilot(&scene)?;
+            (scene.blocks, scene.ranks) = (Some(placed(Some(&ranks))), Some(ranks));
+        }
+        Some(Place::Tarazu) => {
+            let (mut blocks, ranks) = (placed(None), tarazu::two_classes(&pilot(&scene)?));
+            tarazu::rebind(&mut blocks, &ranks, &scene);
+            (scene.blocks, scene.ranks) = (Some(blocks), Some(ranks));
+        }
+    }
+    World::new(&scene).run().map(|(report, _)| report)
+}
+
+/// The ranks from a run of the map stage under `adaptive`, with no faults and no limit on the network.
+fn pilot(scene: &Scene) -> Result<Vec<Ranked>> {
+    let rules = Rules { quorum: Quorum::AllStarted, ..Rules::default() };
+    let options = RunOptions { rules, faults: Vec::new(), ..scene.options.clone() };
+    let model = Model { file_server: f64::INFINITY, rack_link: f64::INFINITY, ..scene.model };
+    let shape = Shape { reducers: 0, ..scene.shape };
+    World::new(&Scene { options, model, shape, blocks: None, ranks: None, ..*scene })
+        .run()
+        .map(|(_, ranks)| ranks)
+}
+
+/// The least time, in seconds, that each resource needs for its part of a job.
+pub struct Bounds {
+    pub cores: f64,
+    pub file_server: f64,
+    pub rack_links: f64,
+}
+
+pub fn bounds(setting: &Setting, cluster: &Cluster) -> Bounds {
+    let (model, shape) = (&setting.model, &setting.shape);
+    let bytes = shape.bytes as f64;
+    let shuffled = if shape.reducers > 0 { bytes * model.shuffle } else { 0.0 };
+    let unplaced = if setting.place.is_some() { 0.0 } else { 1.0 };
+    let traffic =
+        bytes * (unplaced + shape.other_traffic + model.shuffle) + network::REDUCE_TRAFFIC * shuffled;
+    let cores: f64 = cluster.nodes.iter().map(|node| f64::from(node.cores)).sum();
+    Bounds {
+        cores: cluster.ideal_seconds(bytes + shuffled)
+            + model.unit_cost.as_secs_f64() * shape.units as f64 / cores,
+        file_server: traffic / model.file_server,
+        rack_links: traffic / model.rack_link / network::racks(cluster).1 as f64,
+    }
+}

@@ -1,0 +1,66 @@
+//! Our reading of Tarazu (Ahmad and others), as a baseline. It is not their code or their model.
+//!
+//! Nodes are fast or slow. Blocks lie evenly, and the slow nodes' surplus is bound anew to the fast ones, spread
+//! over the whole map stage, as far as the shuffle leaves room on their links. Reducers go to the fast nodes first.
+
+use marla_common::NodeId;
+use marla_common::ranks::{MIDDLE_RANK, Ranked, weight};
+use rand::seq::SliceRandom;
+
+use super::placement::Blocks;
+use super::{Scene, network};
+
+fn is_fast(node: &Ranked) -> bool {
+    node.rank > MIDDLE_RANK.into()
+}
+
+/// Gives every node the mean rank of its class.
+pub fn two_classes(ranks: &[Ranked]) -> Vec<Ranked> {
+    let means = [false, true].map(|fast| {
+        let class = || ranks.iter().filter(|node| is_fast(node) == fast);
+        class().map(|node| node.rank).sum::<f64>() / class().count() as f64
+    });
+    ranks.iter().map(|node| Ranked { rank: means[usize::from(is_fast(node))], incapable: false }).collect()
+}
+
+pub(super) fn rebind(blocks: &mut Blocks, ranks: &[Ranked], scene: &Scene) {
+    let Scene { cluster, model, shape, .. } = scene;
+    let total: f64 = ranks.iter().map(|node| weight(node.rank)).sum();
+    let shares: Vec<_> = ranks.iter().map(|node| shape.units as f64 * weight(node.rank) / total).collect();
+    let mut wanted = shares.clone();
+    blocks.bound_to.iter().for_each(|node| wanted[node.index()] -= 1.0);
+
+    // In blocks. Where the shuffle alone fills a link it is the bottleneck, and no block is sent that way.
+    let (racks, count) = network::racks(cluster);
+    let map_seconds = cluster.ideal_seconds(shape.bytes as f64);
+    let mut room = vec![model.rack_link * map_seconds / shape.unit_bytes as f64; count];
+    racks
+        .iter()
+        .zip(&shares)
+        .for_each(|(&rack, share)| room[rack] -= share * (model.shuffle + shape.other_traffic));
+
+    let fast: Vec<_> = (0..ranks.len()).filter(|&node| is_fast(&ranks[node])).collect();
+    let mut units: Vec<_> = (0..shape.units).collect();
+    units.shuffle(&mut crate::random(scene.seed, "tarazu"));
+    // First the blocks of which a fast node has a copy, since those cost the network nothing.
+    for is_remote in [false, true] {
+        for &unit in &units {
+            let from = blocks.bound_to[unit as usize].index();
+            let can_take = |&&node: &&usize| {
+                let is_reachable = if is_remote {
+                    room[racks[node]] >= 1.0
+                } else {
+                    blocks.is_at(unit, NodeId(node as u32))
+                };
+                wanted[node] >= 1.0 && is_reachable
+            };
+            let taker = fast.iter().filter(can_take).max_by(|&&a, &&b| wanted[a].total_cmp(&wanted[b]));
+            if let Some(&to) = taker.filter(|_| !is_fast(&ranks[from]) && wanted[from] <= -1.0) {
+                blocks.bound_to[unit as usize] = NodeId(to as u32);
+                wanted[from] += 1.0;
+                wanted[to] -= 1.0;
+                room[racks[to]] -= f64::from(u8::from(is_remote));
+            }
+        }
+    }
+}

@@ -1,0 +1,395 @@
+//! The virtual clock and its agenda: feeds the scheduler as a master would, and carries out its actions.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+use marla_common::cluster::Pace;
+use marla_common::events::{self, Happening, JobStatus, Record};
+use marla_common::fault::{FaultKind, When};
+use marla_common::job::{MAP, Role};
+use marla_common::ranks::Ranked;
+use marla_common::report::{Fold, Report};
+use marla_common::{AttemptId, Epoch, Error, NodeId, Result, StageIndex, Unit};
+use marla_scheduler::{Action, Event, PlanRequest, PlannedStage, Scheduler};
+use rand::Rng;
+use rand::seq::SliceRandom;
+use rand_chacha::ChaCha8Rng;
+
+use super::Scene;
+use super::faults::{Faults, Moment};
+use super::network::{Network, REDUCE_TRAFFIC};
+use super::worker::{Worker, span};
+
+const MAP_STAGE: StageIndex = StageIndex(0);
+/// From a worker's having news to the master's hearing it. The rest of a round trip is in the task's cost.
+const NOTICE: Duration = Duration::from_micros(20);
+/// After a lost request.
+const RETRY: Duration = Duration::from_millis(20);
+/// Heartbeats are simulated too, so a job that never ends must be cut off.
+const LONGEST_JOB: Duration = Duration::from_secs(30 * 86_400);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Due {
+    UnitEnd {
+        node: NodeId,
+        core: u16,
+        attempt: AttemptId,
+    },
+    Pull(NodeId),
+    /// A fault of this node has its moment.
+    Fault(NodeId),
+    Plan {
+        stage: StageIndex,
+        serial: u32,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Life {
+    Joined,
+    /// Its session is over, and it will join again.
+    Dismissed,
+    Dead,
+}
+
+struct Node {
+    worker: Worker,
+    life: Life,
+    pace: Pace,
+    faults: Faults,
+    /// Other pulls on the agenda have been overtaken.
+    next_pull: Duration,
+    mute_until: Duration,
+}
+
+pub struct World<'a> {
+    scene: &'a Scene<'a>,
+    scheduler: Scheduler,
+    fold: Fold,
+    now: Duration,
+    /// In nanoseconds.
+    agenda: BinaryHeap<Reverse<(u64, Due)>>,
+    nodes: Vec<Node>,
+    network: Network,
+    random: ChaCha8Rng,
+    mapped_units: u64,
+    /// Faults that wait for a share of the map stage, the latest first.
+    milestones: Vec<(f64, NodeId)>,
+    ending: Option<Result<()>>,
+}
+
+impl Scene<'_> {
+    fn shuffled_bytes(&self) -> u64 {
+        (self.shape.bytes as f64 * self.model.shuffle) as u64
+    }
+
+    fn work_of(&self, stage: StageIndex, unit: Unit) -> u64 {
+        match stage {
+            MAP_STAGE => self.shape.unit_bytes.min(self.shape.bytes - unit * self.shape.unit_bytes),
+            _ => self.shuffled_bytes() / self.shape.reducers,
+        }
+    }
+
+    /// The bytes that a unit moves between its node and the file server.
+    fn traffic_of(&self, stage: StageIndex, unit: Unit, node: NodeId) -> f64 {
+        let is_local = || self.blocks.as_ref().is_some_and(|blocks| blocks.is_at(unit, node));
+        let factor = match stage {
+            MAP_STAGE => f64::from(u8::from(!is_local())) + self.shape.other_traffic + self.model.shuffle,
+            _ => REDUCE_TRAFFIC,
+        };
+        factor * self.work_of(stage, unit) as f64
+    }
+
+    fn stage(&self, stage: StageIndex) -> Option<PlannedStage> {
+        let (homes, replicas) = Default::default();
+        let plan = match stage.0 {
+            0 => {
+                let (homes, replicas) = self
+                    .blocks
+                    .as_ref()
+                    .map_or((homes, replicas), |blocks| (blocks.homes(), blocks.replicas()));
+                let (units, bytes) = (self.shape.units, self.shape.bytes);
+                PlannedStage { name: MAP.into(), units, bytes, homes, replicas, ..PlannedStage::default() }
+            }
+            1 if self.shape.reducers > 0 => PlannedStage {
+                name: "reduce".into(),
+                units: self.shape.reducers,
+                bytes: self.shuffled_bytes(),
+                role: Role::LargestFirst,
+                ..PlannedStage::default()
+            },
+            _ => return None,
+        };
+        Some(plan)
+    }
+}
+
+/// A factor with mean 1 and about this standard deviation: log-normal, by Box and Muller.
+fn luck(random: &mut ChaCha8Rng, spread: f64) -> f64 {
+    let (radius, turn): (f64, f64) = random.random();
+    let normal = (-2.0 * (1.0 - radius).ln()).sqrt() * (std::f64::consts::TAU * turn).cos();
+    (spread * normal - spread * spread / 2.0).exp()
+}
+
+impl<'a> World<'a> {
+    pub(super) fn new(scene: &'a Scene<'a>) -> Self {
+        let (options, scheduler) = (&scene.options, Scheduler::new(scene.options.rules.clone(), Epoch(1)));
+        let nodes = scene.cluster.nodes.iter().map(|node| {
+            let slots = options.slots(options.cores.unwrap_or(node.cores), u64::MAX);
+            // More threads than cores share the cores.
+            let (mut pace, share) = (node.pace.clone(), (f64::from(node.cores) / f64::from(slots)).min(1.0));
+            pace.speeds.iter_mut().for_each(|(_, speed)| *speed *= share);
+            Node {
+                worker: Worker::new(slots, scheduler.shares_cursor()),
+                life: Life::Dismissed,
+                pace,
+                faults: Faults::of(&node.name, &options.faults),
+                next_pull: Duration::MAX,
+                mute_until: Duration::ZERO,
+            }
+        });
+        Self {
+            scene,
+            nodes: nodes.collect(),
+            scheduler,
+            fold: Fold::default(),
+            now: Duration::ZERO,
+            agenda: BinaryHeap::new(),
+            network: Network::new(scene.cluster, &scene.model),
+            random: crate::random(scene.seed, "world"),
+            mapped_units: 0,
+            milestones: Vec::new(),
+            ending: None,
+        }
+    }
+
+    /// The report, and the ranks at the end.
+    pub fn run(mut self) -> Result<(Report, Vec<Ranked>)> {
+        self.gather();
+        let mut deadline = None;
+        while self.ending.is_none() {
+            let next = self.agenda.peek().map(|Reverse((at, due))| (Duration::from_nanos(*at), *due));
+            // Only what feeds the scheduler can move its deadline.
+            let tick =
+                *deadline.get_or_insert_with(|| self.scheduler.next_deadline().unwrap_or(Duration::MAX));
+            let Some((at, due)) = next.filter(|&(at, _)| at < tick) else {
+                self.advance(tick)?;
+                self.feed(None, Event::Tick);
+                deadline = None;
+                continue;
+            };
+            self.agenda.pop();
+            self.advance(at)?;
+            deadline.take_if(|_| !matches!(due, Due::UnitEnd { .. }));
+            match due {
+                Due::UnitEnd { node, core, attempt } => self.end_unit(node, core.into(), attempt),
+                Due::Pull(node) if self.nodes[node.index()].next_pull == at => self.pull(node),
+                Due::Pull(_) => {}
+                Due::Fault(node) => self.suffer(node),
+                Due::Plan { stage, serial } => self.plan(PlanRequest { stage, serial }),
+            }
+        }
+        self.ending.take().transpose()?;
+        self.log(Happening::Over { status: JobStatus::Succeeded, error: None });
+        let ranks = self.ids().map(|node| self.scheduler.ranked(node).unwrap_or_default()).collect();
+        Ok((self.fold.report(self.now.as_secs_f64()), ranks))
+    }
+
+    fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.nodes.len() as u32).map(NodeId)
+    }
+
+    fn advance(&mut self, to: Duration) -> Result<()> {
+        self.now = self.now.max(to);
+        if self.now > LONGEST_JOB {
+            Err(Error::failed("it had not ended after 30 days of virtual time"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn moment(&self) -> Moment {
+        Moment { now: self.now, progress: self.mapped_units as f64 / self.scene.shape.units as f64 }
+    }
+
+    fn schedule(&mut self, at: Duration, due: Due) {
+        self.agenda.push(Reverse((at.min(2 * LONGEST_JOB).as_nanos() as u64, due)));
+    }
+
+    fn log(&mut self, happening: Happening) {
+        self.fold.add(&Record { at: self.now.as_secs_f64(), happening });
+    }
+
+    /// Every node joins at time zero. They ask in a random order, as real ones do.
+    fn gather(&mut self) {
+        let policy = self.scene.options.rules.policy.name().into();
+        let (version, job, faults) = (events::VERSION, String::new(), Vec::new());
+        self.log(Happening::Started { version, job, policy, emulated: true, faults });
+        self.feed(None, Event::Starting(1));
+        for (id, node) in self.ids().zip(&self.scene.cluster.nodes) {
+            let ranked = self.scene.ranks.as_ref().map(|ranks| ranks[id.index()]);
+            self.feed(None, Event::Named { name: node.name.clone(), strikes: 0, ranked });
+            self.join(id);
+            for (_, when) in self.nodes[id.index()].faults.0.clone() {
+                match when {
+                    When::After(time) => self.schedule(time, Due::Fault(id)),
+                    When::Progress(share) => self.milestones.push((share, id)),
+                    When::Attempts { .. } => {}
+                }
+            }
+        }
+        self.milestones.sort_by(|a, b| b.0.total_cmp(&a.0));
+        self.feed(None, Event::Starting(0));
+        let mut order: Vec<_> = self.ids().collect();
+        order.shuffle(&mut self.random);
+        (1..).zip(order).for_each(|(place, node)| self.pull_at(node, Duration::from_nanos(place)));
+    }
+
+    fn join(&mut self, id: NodeId) {
+        let (node, described) = (&mut self.nodes[id.index()], &self.scene.cluster.nodes[id.index()]);
+        node.life = Life::Joined;
+        let (slots, capacity) = (node.worker.slots() as u32, f64::from(described.cores) * described.clock);
+        self.feed(None, Event::Joined { node: id, slots, capacity });
+        self.log(Happening::Joined { node: id, cores: slots, slots: None, kernel: String::new() });
+    }
+
+    /// `asker` is about to get its orders, and needs no waking.
+    fn feed(&mut self, asker: Option<NodeId>, event: Event) {
+        for action in self.scheduler.handle(self.now, event) {
+            match action {
+                Action::Wake(node) if Some(node) != asker => self.pull_at(node, self.now + NOTICE),
+                Action::Wake(_) | Action::Skip { .. } => {}
+                Action::Dismiss(node) => self.end_session(node, Life::Dismissed),
+                Action::Keep { stage: MAP_STAGE, node, finished } => {
+                    let Some(blocks) = &self.scene.blocks else { continue };
+                    for unit in finished.iter().map(|done| done.unit) {
+                        let owner = (!blocks.is_at(unit, node)).then(|| blocks.holders[unit as usize][0]);
+                        self.log(Happening::Located { node, owner, units: 1 });
+                    }
+                }
+                Action::Keep { .. } => {}
+                Action::Log(happening) => self.log(happening),
+                Action::Plan(PlanRequest { stage, serial }) => {
+                    let cost = if stage == MAP_STAGE { Duration::ZERO } else { self.scene.model.stage_cost };
+                    self.schedule(self.now + cost, Due::Plan { stage, serial });
+                }
+                Action::Abort { error, .. } => self.ending = Some(Err(Error::failed(error.message))),
+            }
+        }
+    }
+
+    fn plan(&mut self, request: PlanRequest) {
+        match self.scene.stage(request.stage) {
+            Some(stage) => self.feed(None, Event::Planned { request, stage }),
+            None => self.ending = Some(Ok(())),
+        }
+    }
+
+    fn end_session(&mut self, id: NodeId, life: Life) {
+        let node = &mut self.nodes[id.index()];
+        node.worker = Worker::new(node.worker.slots() as u32, self.scheduler.shares_cursor());
+        if node.life != Life::Dead {
+            node.life = if self.scheduler.is_blacklisted(id) { Life::Dead } else { life };
+        }
+    }
+
+    /// Unless it pulls sooner anyway.
+    fn pull_at(&mut self, id: NodeId, at: Duration) {
+        let node = &mut self.nodes[id.index()];
+        let at = at.max(node.mute_until);
+        if at < node.next_pull && node.life != Life::Dead {
+            node.next_pull = at;
+            self.schedule(at, Due::Pull(id));
+        }
+    }
+
+    fn pull(&mut self, id: NodeId) {
+        let (moment, node) = (self.moment(), &mut self.nodes[id.index()]);
+        node.next_pull = Duration::MAX;
+        let is_dropped = |kind| matches!(kind, FaultKind::Drop(share) if self.random.random_bool(share));
+        // A worker learns of its faults from its first answer.
+        let is_lost =
+            node.worker.has_reported() && node.faults.acting(moment, node.worker.ordinal).any(is_dropped);
+        match node.life {
+            Life::Dead => return,
+            _ if is_lost || self.now < node.mute_until => return self.pull_at(id, self.now + RETRY),
+            Life::Dismissed => self.join(id),
+            Life::Joined => {}
+        }
+        let status = self.nodes[id.index()].worker.status(self.now);
+        let asked = status.wants_task;
+        self.feed(Some(id), Event::Heard { node: id, status });
+        let (node, model) = (&mut self.nodes[id.index()], &self.scene.model);
+        if node.life == Life::Joined {
+            let luck = || if model.spread > 0.0 { luck(&mut self.random, model.spread) } else { 1.0 };
+            node.worker.follow(self.scheduler.orders(id), asked, self.now + model.task_cost, luck);
+            self.suffer(id);
+        }
+        for core in 0..self.nodes[id.index()].worker.slots() {
+            let worker = &self.nodes[id.index()].worker;
+            if worker.has_waiting_subtasks() && worker.is_idle(core) {
+                self.start_unit(id, core);
+            }
+        }
+        self.pull_at(id, self.now + self.scheduler.pull_interval());
+        self.tell_news(id);
+    }
+
+    fn tell_news(&mut self, id: NodeId) {
+        if self.nodes[id.index()].worker.has_news {
+            self.pull_at(id, self.now + NOTICE);
+        }
+    }
+
+    fn suffer(&mut self, id: NodeId) {
+        loop {
+            let (moment, node) = (self.moment(), &mut self.nodes[id.index()]);
+            match node.faults.fire(moment, node.worker.ordinal) {
+                None => return,
+                Some(FaultKind::Mute(time)) => node.mute_until = self.now + time,
+                Some(kind) => {
+                    self.end_session(id, Life::Dead);
+                    if kind == FaultKind::Crash {
+                        self.feed(None, Event::Disconnected { node: id });
+                    }
+                }
+            }
+        }
+    }
+
+    fn end_unit(&mut self, id: NodeId, core: usize, attempt: AttemptId) {
+        let bytes = |stage, unit| self.scene.work_of(stage, unit);
+        let Some(stage) = self.nodes[id.index()].worker.finish(core, attempt, self.now, bytes) else {
+            return;
+        };
+        self.mapped_units += u64::from(stage == MAP_STAGE);
+        let progress = self.moment().progress;
+        while let Some((_, node)) = self.milestones.pop_if(|(share, _)| *share <= progress) {
+            self.schedule(self.now, Due::Fault(node));
+        }
+        self.start_unit(id, core);
+        self.tell_news(id);
+    }
+
+    /// A unit moves its bytes and then computes. Other cores' units overlap it.
+    fn start_unit(&mut self, id: NodeId, core: usize) {
+        let (scene, moment) = (self.scene, self.moment());
+        let Node { worker, faults, pace, .. } = &mut self.nodes[id.index()];
+        while let Some((unit, run)) = worker.start(core, self.now) {
+            let acting = || faults.acting(moment, run.ordinal);
+            if acting().any(|kind| kind == FaultKind::Fail) {
+                worker.fail(core);
+                continue;
+            }
+            let slowdown: f64 =
+                acting().map(|kind| if let FaultKind::Slow(by) = kind { by } else { 1.0 }).product();
+            let by_size = scene.work_of(run.stage, unit) as f64 / pace.bytes_per_second;
+            let nominal = span((by_size + scene.model.unit_cost.as_secs_f64()) * slowdown * run.luck);
+            let fetched =
+                self.network.transfer(id, self.now.max(run.ready), scene.traffic_of(run.stage, unit, id));
+            let (end, attempt) = (pace.finish(fetched, nominal).max(fetched), run.attempt);
+            return self.schedule(end, Due::UnitEnd { node: id, core: core as u16, attempt });
+        }
+    }
+}
