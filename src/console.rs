@@ -1,15 +1,16 @@
 //! The terminal: messages and the progress bar, on stderr. Users' text is shown as text.
 
-use std::io::{IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::io::Write;
+use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use marla_common::text::{counted, printable, size, time};
-use marla_master::{Handle, Progress};
+use marla_common::report::StageReport;
+use marla_common::text::printable;
+use marla_master::Handle;
+
+use crate::summary;
 
 const REDRAW: Duration = Duration::from_millis(100);
-/// A batch log gets a plain line this often in place of a bar.
-const LOG_EVERY: Duration = Duration::from_secs(60);
 
 /// A closed or full stderr must not end a job.
 pub fn say(text: &str) {
@@ -42,36 +43,28 @@ impl Console {
 
     /// Shows the job's progress until it is dropped.
     pub async fn follow(self, master: Handle) {
-        let has_bar = std::io::stderr().is_terminal() && !self.is_quiet;
-        let mut logged = Instant::now();
-        // The stage on show, and when and with how many finished units its work began.
-        let mut start: Option<(String, Instant, u64)> = None;
+        let has_bar = !ProgressDrawTarget::stderr().is_hidden() && !self.is_quiet;
+        let mut milestones = Milestones::default();
         loop {
-            let progress = master.progress().filter(|progress| progress.has_begun);
-            if let Some(progress) = progress {
-                start.take_if(|(stage, ..)| *stage != progress.stage);
-                let (_, since, before) =
-                    start.get_or_insert((progress.stage.clone(), Instant::now(), progress.finished_units));
-                let line =
-                    describe(&progress, since.elapsed(), progress.finished_units.saturating_sub(*before));
+            if let Some((stage, seconds, workers)) = master.progress() {
+                let line = summary::progress(&stage, seconds, workers);
                 if has_bar {
-                    self.draw(&progress, line);
-                } else if logged.elapsed() >= LOG_EVERY {
-                    self.say(&format!("{} {line}", progress.stage));
-                    logged = Instant::now();
+                    self.draw(&stage, line);
+                } else if milestones.is_due(&stage, seconds) {
+                    self.say(&format!("{} {line}", stage.name));
                 }
             }
             tokio::time::sleep(REDRAW).await;
         }
     }
 
-    fn draw(&self, progress: &Progress, line: String) {
+    fn draw(&self, stage: &StageReport, line: String) {
         if self.bar.is_hidden() {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
         }
-        self.bar.set_length(progress.units);
-        self.bar.set_position(progress.finished_units);
-        self.bar.set_prefix(progress.stage.clone());
+        self.bar.set_length(stage.units);
+        self.bar.set_position(stage.finished_units);
+        self.bar.set_prefix(stage.name.clone());
         self.bar.set_message(line);
     }
 
@@ -80,21 +73,27 @@ impl Console {
     }
 }
 
-/// `recent` units were finished in `elapsed`.
-fn describe(progress: &Progress, elapsed: Duration, recent: u64) -> String {
-    let Progress { units, finished_units, bytes, workers, .. } = *progress;
-    let mut parts = vec![format!("{}%", finished_units * 100 / units.max(1))];
-    if recent > 0 {
-        let rate = recent as f64 / elapsed.as_secs_f64().max(1e-3);
-        let byte_rate = (rate * bytes as f64 / units as f64) as u64;
-        parts.push(if bytes > 0 { format!("{}/s", size(byte_rate)) } else { format!("{rate:.1} runs/s") });
-        parts.push(format!(
-            "{} left",
-            time(Duration::from_secs_f64(units.saturating_sub(finished_units) as f64 / rate))
-        ));
+/// When a log gets a plain line in place of a bar: at each tenth of a stage, but never often and never rarely.
+#[derive(Default)]
+pub struct Milestones {
+    /// The stage, its finished tenths and the job's seconds, at the last line.
+    last: (String, u64, f64),
+}
+
+impl Milestones {
+    const LEAST_SECONDS: f64 = 2.0;
+    const MOST_SECONDS: f64 = 3600.0;
+
+    pub fn is_due(&mut self, stage: &StageReport, seconds: f64) -> bool {
+        let (name, tenths, then) = &self.last;
+        let reached = stage.finished_units * 10 / stage.units.max(1);
+        let is_news = *name != stage.name || *tenths != reached;
+        let is_due = seconds - then >= if is_news { Self::LEAST_SECONDS } else { Self::MOST_SECONDS };
+        if is_due {
+            self.last = (stage.name.clone(), reached, seconds);
+        }
+        is_due
     }
-    parts.push(counted(workers as u64, "worker"));
-    parts.join(", ")
 }
 
 #[cfg(test)]
@@ -102,15 +101,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rate_and_time_left_follow_from_this_runs_units_alone() {
-        let progress = Progress {
-            stage: "map".into(),
-            has_begun: true,
-            units: 100,
-            finished_units: 60,
-            bytes: 1_000_000_000,
-            workers: 2,
-        };
-        assert_eq!(describe(&progress, Duration::from_secs(5), 10), "60%, 20.0 MB/s, 20 s left, 2 workers");
+    fn a_log_gets_few_lines_however_long_the_job() {
+        for (seconds, lines) in [(1, 0), (10, 5), (600, 11), (86_400, 31)] {
+            let mut milestones = Milestones::default();
+            let stage = |finished_units| StageReport {
+                name: "map".into(),
+                units: seconds,
+                finished_units,
+                ..Default::default()
+            };
+            let due = (0..=seconds).filter(|&second| milestones.is_due(&stage(second), second as f64));
+            assert_eq!(due.count(), lines, "in {seconds} s");
+        }
     }
 }

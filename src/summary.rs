@@ -1,13 +1,86 @@
-//! A report in words: the closing lines of a run, and `marla status`.
-
-use std::time::Duration;
+//! A report in words: the lines of `marla run`, `marla status` and `marla report`.
 
 use comfy_table::{CellAlignment, Table, presets};
-use marla_common::report::{NodeReport, Report};
-use marla_common::text::{printable, size, time};
+use marla_common::events::JobStatus;
+use marla_common::job_dir::{Page, host_name};
+use marla_common::report::{NodeReport, Report, StageReport};
+use marla_common::text::{counted, grouped, printable, seconds, size};
 
-pub fn seconds(value: f64) -> String {
-    time(Duration::try_from_secs_f64(value).unwrap_or_default())
+/// The policy, and whether the figures are emulated.
+pub fn setting(report: &Report) -> String {
+    format!("{}{}", report.policy, if report.emulated { ", emulated" } else { "" })
+}
+
+/// How the job stands, and each of its stages.
+pub fn state(report: &Report) -> Vec<String> {
+    let (status, time) = (report.status.name(), seconds(report.seconds));
+    let mut lines = vec![format!("{}: {status}, {time} ({})", report.job, setting(report))];
+    lines.extend(report.error.clone());
+    lines.extend((report.status == JobStatus::Stopped).then(|| "the same command resumes it".into()));
+    lines.extend(report.stages.iter().map(|stage| {
+        let left = stage.seconds_left.map(|left| format!(", {} left", seconds(left))).unwrap_or_default();
+        format!("{}: {} of {}{left}", stage.name, grouped(stage.finished_units), counted(stage.units, "unit"))
+    }));
+    lines
+}
+
+/// One line on a running stage, `now` seconds into the job.
+pub fn progress(stage: &StageReport, now: f64, workers: usize) -> String {
+    let mut parts = vec![format!("{}%", stage.finished_units * 100 / stage.units.max(1))];
+    if let Some((start, left)) = stage.start.zip(stage.seconds_left) {
+        let rate = stage.finished_units.saturating_sub(stage.reused_units) as f64 / (now - start).max(1e-3);
+        let byte_rate = (rate * stage.bytes as f64 / stage.units as f64) as u64;
+        parts.push(if stage.bytes > 0 {
+            format!("{}/s", size(byte_rate))
+        } else {
+            format!("{rate:.1} runs/s")
+        });
+        parts.push(format!("{} left", seconds(left)));
+    }
+    parts.push(counted(workers as u64, "worker"));
+    parts.join(", ")
+}
+
+/// The page's address, and the way to it if the user's browser is likely to be on another machine than `host`.
+pub fn page(page: &Page, host: &str) -> Vec<String> {
+    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let first_of = |names: &[&str]| names.iter().copied().find_map(variable);
+    let is_elsewhere = host != host_name();
+    let is_remote =
+        first_of(&["SSH_CONNECTION", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"]).is_some();
+    let submitter = first_of(&["SLURM_SUBMIT_HOST", "PBS_O_HOST", "LSB_SUB_HOST", "SGE_O_HOST"]);
+    let login_node = submitter.or_else(|| is_remote.then(host_name)).filter(|login_node| login_node != host);
+    let user = first_of(&["USER", "LOGNAME"]).map(|user| user + "@").unwrap_or_default();
+    let mut tunnel = vec!["ssh".into(), "-N".into(), "-L".into(), format!("{0}:{0}", page.address)];
+    tunnel.extend(login_node.into_iter().flat_map(|login_node| ["-J".into(), format!("{user}{login_node}")]));
+    tunnel.push(format!("{user}{host}"));
+    let tunnel = format!("  from your own machine, first run: {}", shell_words::join(tunnel));
+    [format!("page: {}", page.url())]
+        .into_iter()
+        .chain((is_remote || is_elsewhere).then_some(tunnel))
+        .collect()
+}
+
+pub fn diagnosis(report: &Report) -> Vec<String> {
+    let Some(diagnosis) = &report.diagnosis else { return Vec::new() };
+    let parts = diagnosis.seconds.parts();
+    let whole: f64 = parts.iter().map(|(_, part)| part).sum();
+    let percents = parts.iter().map(|(name, part)| (name, (100.0 * part / whole).round()));
+    let shares: Vec<_> = percents
+        .filter(|(_, percent)| *percent > 0.0)
+        .map(|(name, percent)| format!("{name} {percent}%"))
+        .collect();
+    vec![
+        format!("time: {}", shares.join(", ")),
+        format!("diagnosis: {}", diagnosis.finding),
+        format!("advice: {}", diagnosis.advice),
+    ]
+}
+
+pub fn strikes(report: &Report) -> Vec<String> {
+    let causes =
+        report.nodes.iter().flat_map(|node| node.strike_causes.iter().map(move |cause| (node, cause)));
+    causes.map(|(node, cause)| format!("strike for {}: {cause}", node.name)).collect()
 }
 
 fn remark(node: &NodeReport) -> String {
@@ -46,7 +119,7 @@ pub fn details(report: &Report) -> Vec<String> {
     }
     lines.extend(report.faults.iter().map(|fault| match fault.fired {
         0 => format!("fault {} never fired", fault.fault),
-        times => format!("fault {} fired {}", fault.fault, marla_common::text::counted(times, "time")),
+        times => format!("fault {} fired {}", fault.fault, counted(times, "time")),
     }));
     lines.extend(
         report
@@ -54,4 +127,23 @@ pub fn details(report: &Report) -> Vec<String> {
             .map(|share| format!("{:.1}% of units ran away from a copy", share * 100.0)),
     );
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_follows_from_this_runs_units_alone() {
+        let stage = StageReport {
+            units: 100,
+            finished_units: 60,
+            reused_units: 50,
+            bytes: 1_000_000_000,
+            start: Some(2.0),
+            seconds_left: Some(20.0),
+            ..StageReport::default()
+        };
+        assert_eq!(progress(&stage, 7.0, 2), "60%, 20.0 MB/s, 20 s left, 2 workers");
+    }
 }

@@ -42,8 +42,6 @@ pub enum Outcome {
 }
 
 impl JobStatus {
-    pub const ALL: [Self; 4] = [Self::Running, Self::Succeeded, Self::Failed, Self::Stopped];
-
     pub fn name(self) -> &'static str {
         ["running", "succeeded", "failed", "stopped"][self as usize]
     }

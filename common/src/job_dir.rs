@@ -22,6 +22,20 @@ pub struct Contact {
     /// The job's own certificate in DER, when the master listens off loopback.
     pub certificate: Option<Vec<u8>>,
     pub lease: Duration,
+    pub page: Page,
+}
+
+/// Where the page is served without TLS, on loopback, and the token that can only read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Page {
+    pub address: SocketAddr,
+    pub token: String,
+}
+
+impl Page {
+    pub fn url(&self) -> String {
+        format!("http://{}/?token={}", self.address, self.token)
+    }
 }
 
 impl Contact {

@@ -72,7 +72,7 @@ pub fn shown(path: &Path) -> String {
 }
 
 /// Control characters, and those that turn the direction of the text after them.
-pub fn steers(character: char) -> bool {
+fn steers(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -84,6 +84,22 @@ pub fn printable(text: &str) -> String {
             '\n' | '\t' => plain.push(character),
             _ if steers(character) => plain.extend(character.escape_default()),
             _ => plain.push(character),
+        }
+    }
+    plain
+}
+
+/// JSON escapes only the first 32 control characters by itself.
+pub fn printable_json(json: String) -> String {
+    let escapes = |character: char| character >= '\x7f' && steers(character);
+    if !json.contains(escapes) {
+        return json;
+    }
+    let mut plain = String::with_capacity(json.len());
+    for character in json.chars() {
+        match escapes(character) {
+            true => plain += &format!("\\u{:04x}", u32::from(character)),
+            false => plain.push(character),
         }
     }
     plain

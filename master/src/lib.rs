@@ -7,18 +7,27 @@
 mod admission;
 mod commit;
 mod driver;
+mod ending;
+mod faults;
+mod fence;
+mod handle;
 mod injection;
 mod journal;
 mod listener;
 mod locality;
+mod metrics;
 mod notices;
+mod opening;
+pub mod page;
 mod planner;
 mod recorder;
 mod server;
 mod sessions;
+mod stages;
 mod state;
 mod store;
 mod timesheet;
+mod views;
 
 use marla_common::Error;
 use marla_common::job::Plan;
@@ -26,9 +35,12 @@ use marla_common::job_dir::JobDir;
 use marla_common::options::RunOptions;
 use marla_common::report::Report;
 use marla_common::spec::JobSpec;
+use rand::{Rng, TryRngCore};
 
 pub use admission::check_paths;
-pub use driver::{Handle, Master, Member, Opened, Progress};
+pub use driver::Master;
+pub use handle::{Handle, Member};
+pub use opening::Opened;
 
 pub struct Job {
     pub spec: JobSpec,
@@ -44,4 +56,9 @@ pub struct Ending {
     pub result: Result<(), Error>,
     /// `None` when another master has taken the job over, and it is no longer ours to report.
     pub report: Option<Report>,
+}
+
+/// 128 random bits, in hexadecimal.
+fn secret() -> String {
+    format!("{:032x}", rand::rngs::OsRng.unwrap_err().random::<u128>())
 }

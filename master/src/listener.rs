@@ -19,6 +19,7 @@ pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 
 pub struct Listener {
+    pub bound: SocketAddr,
     /// Every address at which workers may find it.
     pub addresses: Vec<SocketAddr>,
     pub certificate: Option<Vec<u8>>,
@@ -39,7 +40,7 @@ impl Listener {
         let (acceptor, certificate) = tls.unzip();
         let (accepted, connections) = mpsc::unbounded_channel();
         tokio::spawn(accept(socket, acceptor, accepted));
-        Ok(Self { addresses: addresses_of(bound), certificate, connections })
+        Ok(Self { bound, addresses: addresses_of(bound), certificate, connections })
     }
 }
 
@@ -110,6 +111,6 @@ impl axum::serve::Listener for Listener {
     }
 
     fn local_addr(&self) -> io::Result<Self::Addr> {
-        self.addresses.first().copied().ok_or_else(|| io::ErrorKind::AddrNotAvailable.into())
+        Ok(self.bound)
     }
 }

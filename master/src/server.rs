@@ -1,39 +1,56 @@
-//! The routes. Every one, known or not, needs the job's token.
+//! The guard of all routes, known or not, and the routes that change the job.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures_util::{StreamExt, stream};
 use marla_common::Error;
+use marla_common::job_dir::Contact;
 use marla_common::wire::{self, Admission, Hello, Pull, Session};
 use subtle::ConstantTimeEq;
 
-use crate::driver::Handle;
+use crate::handle::Handle;
+use crate::views;
 
-pub fn routes(handle: Handle, token: &str) -> Router {
+/// Marks a request that came with the page's token.
+#[derive(Clone)]
+pub struct ReadOnly;
+
+pub fn routes(handle: Handle, contact: &Contact) -> Router {
     Router::new()
         .route(wire::JOIN, post(join))
         .route(wire::PULL, post(pull))
         .route(wire::PING, get(StatusCode::NO_CONTENT))
-        .route(wire::STATUS, get(status))
         .route(wire::CANCEL, post(cancel))
+        .with_state(handle.clone())
+        .merge(views::routes(handle))
         .layer(DefaultBodyLimit::max(wire::MAX_BODY))
-        .layer(axum::middleware::from_fn_with_state(Arc::<str>::from(format!("Bearer {token}")), guard))
-        .with_state(handle)
+        .layer(axum::middleware::from_fn_with_state(Arc::new(contact.clone()), guard))
 }
 
 /// Decides from the headers alone, before any of the body is read.
-async fn guard(State(expected): State<Arc<str>>, request: Request, next: Next) -> Response {
-    let token = request.headers().get(header::AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
-    if !bool::from(token.ct_eq(expected.as_bytes())) {
-        return (StatusCode::UNAUTHORIZED, "this needs the job's token\n").into_response();
+async fn guard(State(contact): State<Arc<Contact>>, mut request: Request, next: Next) -> Response {
+    let is =
+        |given: Option<&str>, token: &str| bool::from(given.unwrap_or("").as_bytes().ct_eq(token.as_bytes()));
+    let bearer = request.headers().get(header::AUTHORIZATION);
+    let bearer = bearer.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    if !is(bearer, &contact.token) {
+        // Addresses end up in histories and logs, so only the page's token is taken from one.
+        if !is(bearer.or(views::parameter(request.uri(), "token")), &contact.page.token) {
+            let words = "this needs a token; marla status prints the page's address with its own\n";
+            return (StatusCode::UNAUTHORIZED, words).into_response();
+        }
+        if request.method() != Method::GET || !views::PATHS.contains(&request.uri().path()) {
+            return (StatusCode::FORBIDDEN, "the page's token can only read\n").into_response();
+        }
+        request.extensions_mut().insert(ReadOnly);
     }
     if request.body().size_hint().lower() > wire::MAX_BODY as u64 {
         return StatusCode::PAYLOAD_TOO_LARGE.into_response();
@@ -70,11 +87,6 @@ async fn join(State(handle): State<Handle>, Json(hello): Json<Hello>) -> Respons
 async fn pull(State(handle): State<Handle>, Json(pull): Json<Pull>) -> Response {
     let reply = handle.state().pull(pull);
     reply.map_or_else(|| StatusCode::SERVICE_UNAVAILABLE.into_response(), |reply| Json(reply).into_response())
-}
-
-async fn status(State(handle): State<Handle>) -> Response {
-    let report = handle.state().report();
-    Json(report).into_response()
 }
 
 async fn cancel(State(handle): State<Handle>) -> StatusCode {

@@ -5,15 +5,12 @@ use std::time::Duration;
 
 use marla_common::NodeId;
 use marla_common::events::Happening;
-use marla_common::fault::{FaultKind, MASTER};
 use marla_common::options::DEFAULT_WAIT;
-use marla_common::wire::{self, Admission, ArmedFault, Hello, Pull, Reply, Session, Welcome};
+use marla_common::wire::{self, Admission, Hello, Pull, Reply, Session, Welcome};
 use marla_scheduler::Event;
 use rand::Rng;
 use tokio::sync::mpsc;
 
-use crate::injection;
-use crate::journal::Entry;
 use crate::state::State;
 use crate::timesheet::Timesheet;
 
@@ -173,34 +170,5 @@ impl State {
             rise(&mut link.local_bytes, local_bytes).map(|bytes| Happening::ReadLocally { node, bytes }),
         );
         news.into_iter().for_each(|happening| self.log(happening));
-    }
-
-    pub fn deliver_faults(&mut self, node: &str) -> Vec<ArmedFault> {
-        let (armed, fired) = self.injection.deliver(node);
-        for (place, fault) in
-            fired.into_iter().map(|(place, fault)| (place, fault.clone())).collect::<Vec<_>>()
-        {
-            self.log(Happening::Fired { fault: place, times: 1 });
-            if injection::is_once_per_job(&fault) {
-                self.recorder.journal(&Entry::Spent(fault.text.into()));
-            }
-            if node == MASTER {
-                self.own_faults.push(fault.kind);
-                self.wake_driver();
-            }
-        }
-        armed
-    }
-
-    /// The master's `drop` fault.
-    fn loses_request(&mut self) -> bool {
-        let attempt = self.fold.attempts();
-        for ArmedFault { place, kind, attempts: (_, last) } in self.deliver_faults(MASTER) {
-            if matches!(kind, FaultKind::Drop(share) if attempt <= last && self.random.random_bool(share)) {
-                self.log(Happening::Fired { fault: place, times: 1 });
-                return true;
-            }
-        }
-        false
     }
 }

@@ -5,31 +5,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use marla_common::events::{self, Happening, Record};
-use marla_common::fault::{FaultKind, MASTER};
-use marla_common::job::{Counters, MAP, PlannedNode, Role, Stage, add_counters};
+use marla_common::fault::FaultKind;
 use marla_common::ranks::RankProfile;
-use marla_common::report::{Fold, Report};
+use marla_common::report::Fold;
 use marla_common::text::counted;
-use marla_common::wire::Finished;
-use marla_common::{Error, NodeId, StageIndex, Unit, UnitSet, fs};
-use marla_scheduler::{Action, Event, PlanRequest, PlannedStage, Scheduler};
+use marla_common::{Error, NodeId, StageIndex, Unit, fs};
+use marla_scheduler::{Action, Event, PlanRequest, Scheduler};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use crate::Notify;
-use crate::injection::{Injection, Moment};
+use crate::injection::Injection;
 use crate::journal::{Entry, Memory};
-use crate::locality::{self, Span};
-use crate::planner::{Planner, Question, Reused};
+use crate::planner::Planner;
 use crate::recorder::Recorder;
 use crate::sessions::Link;
-
-pub struct KnownStage {
-    pub stage: Stage,
-    spans: Vec<Span<NodeId>>,
-    /// The units whose counters are in the report: a redo must not count them again.
-    counted: UnitSet,
-}
+use crate::stages::KnownStage;
 
 pub struct State {
     pub planner: Arc<Planner>,
@@ -57,6 +48,8 @@ pub struct State {
     /// Set by a long pause, in which another master may have taken over; cleared once the directory says not.
     pub doubts_since: Option<Instant>,
     pub last_movement: Instant,
+    /// When the report was last fetched with the page's token.
+    pub last_viewed: Option<Instant>,
     pub started: Instant,
     last_awake: Instant,
     strikes: BTreeMap<String, u32>,
@@ -103,6 +96,7 @@ impl State {
             is_closing: false,
             doubts_since: None,
             last_movement: now,
+            last_viewed: None,
             started: now,
             last_awake: now,
             strikes: memory.strikes,
@@ -206,24 +200,6 @@ impl State {
         self.recorder.event(record);
     }
 
-    fn keep(&mut self, index: StageIndex, node: NodeId, finished: &[Finished]) {
-        let (name, basis) = (self.name(node).into(), self.stages[index.index()].stage.basis);
-        self.recorder.journal(&Entry::Units { stage: index, basis, node: name, finished: finished.into() });
-        self.time_units(node, index, finished);
-        let KnownStage { stage, spans, counted } = &mut self.stages[index.index()];
-        let mut counters = Counters::new();
-        for done in finished.iter().filter(|done| !done.counters.is_empty()) {
-            if !counted.contains(done.unit) {
-                counted.insert(done.unit);
-                add_counters(&mut counters, &done.counters);
-            }
-        }
-        let placed = finished.iter().map(|done| done.unit).filter(|_| stage.role != Role::Pinned);
-        let mut happenings = locality::locate(spans, node, placed);
-        happenings.extend((!counters.is_empty()).then_some(Happening::Counted { counters }));
-        happenings.into_iter().for_each(|happening| self.log(happening));
-    }
-
     pub fn name(&self, node: NodeId) -> &str {
         &self.fold.current().nodes[node.index()].name
     }
@@ -249,14 +225,6 @@ impl State {
         was_starting
     }
 
-    pub fn describe(&self, stage: StageIndex, unit: Unit) -> String {
-        self.planner.job.plan.describe(&self.stages[stage.index()].stage, unit)
-    }
-
-    pub fn report(&self) -> Report {
-        self.fold.report(self.age())
-    }
-
     /// Seconds since the master started.
     pub fn age(&self) -> f64 {
         self.started.elapsed().as_secs_f64()
@@ -265,102 +233,5 @@ impl State {
     pub fn job_time(&self) -> Duration {
         let first = self.fold.first_task().map_or(Duration::MAX, Duration::from_secs_f64);
         self.started.elapsed().saturating_sub(first)
-    }
-
-    fn arm_faults(&mut self) {
-        if !self.injection.is_waiting() || self.fold.first_task().is_none() || self.is_closing {
-            return;
-        }
-        let report = self.fold.current();
-        let map = report.stages.iter().find(|stage| stage.name == MAP);
-        let progress = map.map_or(0.0, |stage| stage.finished_units as f64 / stage.units.max(1) as f64);
-        let attempts_of = |name: &str| match name {
-            MASTER => self.fold.attempts(),
-            _ => self.ids.get(name).map_or(0, |&node| self.scheduler.attempts_given(node)),
-        };
-        let moment = Moment { job_time: self.job_time(), progress, attempts_of };
-        for name in self.injection.arm(moment) {
-            match self.ids.get(&name).and_then(|node| self.links.get(node)) {
-                _ if name == MASTER => drop(self.deliver_faults(MASTER)),
-                link => link.map_or((), Link::wake),
-            }
-        }
-    }
-
-    /// The stage to plan next, if one is wanted and can be planned yet.
-    pub fn take_question(&mut self) -> Option<Question> {
-        let needs_nodes = self.planner.job.plan.needs_nodes();
-        let request = self.question.take_if(|_| !needs_nodes || self.scheduler.has_quorum())?;
-        let cluster = self.planner.job.options.cluster.as_ref();
-        let planned = |&node: &NodeId| {
-            let name = self.name(node);
-            let rack = cluster
-                .and_then(|cluster| cluster.node(name))
-                .map(|node| node.rack.clone())
-                .unwrap_or_default();
-            PlannedNode {
-                name: name.to_owned(),
-                rack,
-                ranked: self.scheduler.ranked(node).unwrap_or_default(),
-            }
-        };
-        self.scheduler.is_current(request).then(|| Question {
-            request,
-            finished: (0..request.stage.0).map(|stage| self.scheduler.pieces(StageIndex(stage))).collect(),
-            before: self.stages.get(request.stage.index()).map(|known| known.stage.clone()),
-            nodes: self.links.keys().filter(|_| needs_nodes).map(planned).collect(),
-            had_stragglers: self.scheduler.had_stragglers(),
-            mixed_kernels: self.fold.current().kernel == "mixed",
-        })
-    }
-
-    pub fn on_planned(
-        &mut self,
-        request: PlanRequest,
-        stage: Stage,
-        reused: Reused,
-        spans: Vec<Span<String>>,
-    ) {
-        if !self.scheduler.is_current(request) {
-            return;
-        }
-        let producers: Vec<_> = reused.nodes.iter().map(|name| self.node_id(name)).collect();
-        let spans: Vec<_> = (spans.into_iter())
-            .map(|span| Span {
-                units: span.units,
-                holders: span.holders.iter().map(|name| self.node_id(name)).collect(),
-            })
-            .collect();
-        let planned = PlannedStage {
-            name: stage.name.clone(),
-            units: stage.units,
-            bytes: stage.bytes,
-            role: stage.role,
-            basis: stage.basis,
-            may_skip: stage.may_skip,
-            homes: locality::lanes(&spans, 0..1),
-            replicas: locality::lanes(&spans, 1..usize::MAX),
-            reused: reused
-                .units
-                .into_iter()
-                .map(|(unit, node, piece)| (unit, producers[node as usize], piece))
-                .collect(),
-        };
-        match self.stages.get_mut(request.stage.index()) {
-            Some(known) => {
-                if known.stage.basis != stage.basis {
-                    self.skipped.split_off(&(request.stage, 0));
-                }
-                (known.stage, known.spans) = (stage, spans);
-            }
-            None => {
-                let counted = planned.reused.iter().map(|&(unit, ..)| unit).collect();
-                self.stages.push(KnownStage { stage, spans, counted });
-                if !reused.counters.is_empty() {
-                    self.log(Happening::Counted { counters: reused.counters });
-                }
-            }
-        }
-        self.feed(Event::Planned { request, stage: planned });
     }
 }

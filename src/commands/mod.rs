@@ -5,11 +5,10 @@ pub mod doctor;
 pub mod generate;
 pub mod inspect;
 pub mod lab;
-pub mod logs;
 pub mod manual;
 pub mod place;
 pub mod run;
-pub mod status;
+mod side_file;
 pub mod streaming;
 pub mod worker;
 

@@ -1,30 +1,26 @@
 //! `marla run`: one master, its workers, and the closing words.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use marla_common::input::absolute;
-use marla_common::job_dir::JobDir;
+use marla_common::job_dir::{JobDir, host_name};
 use marla_common::options::DEFAULT_WAIT;
-use marla_common::report::Report;
-use marla_common::spec::JobSpec;
-use marla_common::text::shown;
+use marla_common::text::{OsText, seconds};
 use marla_common::{Epoch, Error, ErrorKind, IoContext, Result, fs};
 use marla_jobs::Prepared;
 use marla_master::{Ending, Handle, Job, Master, Opened};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::SignalKind;
 
-use super::{block_on, caught};
+use super::{block_on, caught, side_file};
 use crate::console::Console;
-use crate::exit::Failure;
+use crate::exit::{AGAIN, Failure};
 use crate::launch::{self, Launch, Workers};
 use crate::run_options::{RunArgs, Traits};
 use crate::{summary, takeover};
 
 const INTERRUPTED: &str = "interrupted";
-const AGAIN: &str = "run the same command again to resume";
 
 pub fn run_job(
     args: &RunArgs,
@@ -38,7 +34,7 @@ pub fn run_job(
         .report
         .as_deref()
         .zip(report.as_ref())
-        .map_or(Ok(()), |(path, report)| write_report(path, report));
+        .map_or(Ok(()), |(path, report)| side_file::write(path, &fs::to_json(report)));
     if let (Err(error), Err(_)) = (&reported, &result) {
         console.say(&error.message);
     }
@@ -67,45 +63,9 @@ fn describe(
         Some(path) => JobDir::at(absolute(path).or_else(|_| std::path::absolute(path)).doing("use", path)?),
         None => JobDir::beside(&spec.output.path),
     };
-    [&args.report, &args.ranks].into_iter().flatten().try_for_each(|path| check_side_file(path, &spec))?;
+    [&args.report, &args.ranks].into_iter().flatten().try_for_each(|path| side_file::check(path, &spec))?;
     let job = Job { spec, options, dir, plan };
     marla_master::check_paths(&job).map(|()| (job, workers))
-}
-
-/// A report or rank file is written last, so a mistake in its name is looked for first.
-fn check_side_file(path: &Path, spec: &JobSpec) -> Result<()> {
-    let resolved = path.canonicalize().or_else(|_| absolute(path));
-    let resolved = match resolved {
-        // Such as /dev/stdout when that is a pipe.
-        Err(_) if path.exists() => return Ok(()),
-        other => other.doing("write", path)?,
-    };
-    let is_input = spec
-        .inputs
-        .iter()
-        .chain(&spec.programs)
-        .any(|input| input.path.canonicalize().is_ok_and(|p| p == resolved));
-    if is_input || resolved.starts_with(&spec.output.path) || resolved.is_dir() {
-        let what = if is_input {
-            "an input"
-        } else if resolved.is_dir() {
-            "a folder"
-        } else {
-            "the output, or in it"
-        };
-        return Err(
-            Error::invalid(format!("cannot write {}: it is {what}", shown(path))).hint("choose another name")
-        );
-    }
-    let writable = if resolved.exists() { &resolved } else { resolved.parent().unwrap_or(&resolved) };
-    rustix::fs::access(writable, rustix::fs::Access::WRITE_OK).doing("write", path)
-}
-
-fn write_report(path: &Path, report: &Report) -> Result<()> {
-    match std::fs::symlink_metadata(path) {
-        Ok(meta) if !meta.is_file() => std::fs::write(path, fs::to_json(report)).doing("write", path),
-        _ => fs::replace(path, &fs::to_json(report), false),
-    }
 }
 
 async fn supervise(job: Job, workers: Workers, console: &Console) -> Result<Ending, Failure> {
@@ -129,6 +89,7 @@ async fn supervise(job: Job, workers: Workers, console: &Console) -> Result<Endi
         }
     };
     let handle = master.handle();
+    summary::page(handle.page(), &host_name()).iter().for_each(|line| console.say(line));
     tokio::spawn(stop_on(signals, handle.clone()));
     tokio::spawn(launch::stop_before_time_limit(handle.clone()));
     let epoch = Epoch(last.0 + 1);
@@ -138,25 +99,26 @@ async fn supervise(job: Job, workers: Workers, console: &Console) -> Result<Endi
         Resource::Nofile,
         Rlimit { current: getrlimit(Resource::Nofile).maximum, ..getrlimit(Resource::Nofile) },
     );
-    let bar = tokio::spawn(console.clone().follow(handle));
+    let bar = tokio::spawn(console.clone().follow(handle.clone()));
     let ending = master.run().await;
     bar.abort();
     console.clear();
     launched.end().await;
-    if let Some(report) =
-        ending.report.as_ref().filter(|report| ending.result.is_ok() || !report.attempts.is_empty())
-    {
-        summary::details(report).iter().for_each(|line| console.say(line));
-        if ending.result.is_ok() {
-            let label = if report.emulated { ", emulated" } else { "" };
-            console.say(&format!(
-                "wrote {output} in {} ({}{label})",
-                summary::seconds(report.seconds),
-                report.policy
-            ));
-        }
-    }
+    closing_words(&ending, &output).iter().for_each(|line| console.say(line));
+    handle.outlast_pages().await;
     Ok(ending)
+}
+
+fn closing_words(Ending { result, report }: &Ending, output: &OsText) -> Vec<String> {
+    match (result, report) {
+        (Ok(()), Some(report)) => {
+            let wrote =
+                format!("wrote {output} in {} ({})", seconds(report.seconds), summary::setting(report));
+            [summary::details(report), summary::diagnosis(report), vec![wrote]].concat()
+        }
+        (Err(_), Some(report)) if !report.attempts.is_empty() => summary::details(report),
+        _ => Vec::new(),
+    }
 }
 
 /// The first signal stops the job in good order. A second Ctrl-C does not wait for that.

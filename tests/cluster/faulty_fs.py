@@ -5,6 +5,7 @@ stale   every other handle that is opened for reading goes stale
 flush   what is written to the first file is lost, and the next fsync or close says so
 close   the same, but only a close says so
 full    every write is lost, and a close says that the quota is used up
+slow-read, slow-write, slow-flush   each of these takes some time
 
 It prints a line each time that the fault acts.
 """
@@ -19,6 +20,7 @@ from typing import Any, NoReturn
 from fusepy import FUSE, FuseOSError, Operations  # type: ignore[import-not-found]
 
 DELAY = 0.5
+SLOWNESS = {"slow-read": 0.02, "slow-write": 0.04, "slow-flush": 1.0}
 
 
 class FaultyFolder(Operations):  # type: ignore[misc]
@@ -36,6 +38,11 @@ class FaultyFolder(Operations):  # type: ignore[misc]
     def act(self, path: str, code: int) -> NoReturn:
         print(f"injected {errno.errorcode[code]} on {path}", flush=True)
         raise FuseOSError(code)
+
+    def linger(self, fault: str) -> None:
+        if self.fault == fault:
+            print(f"injected {fault}", flush=True)
+            time.sleep(SLOWNESS[fault])
 
     def getattr(self, path: str, handle: int | None = None) -> dict[str, Any]:
         status = os.fstat(handle) if handle else os.lstat(path)
@@ -71,11 +78,13 @@ class FaultyFolder(Operations):  # type: ignore[misc]
         return handle
 
     def read(self, path: str, size: int, offset: int, handle: int) -> bytes:
+        self.linger("slow-read")
         if handle in self.stale:
             self.act(path, errno.ESTALE)
         return os.pread(handle, size, offset)
 
     def write(self, path: str, data: bytes, offset: int, handle: int) -> int:
+        self.linger("slow-write")
         if self.fault == "full" or self.fault in ("flush", "close") and not self.has_told:
             self.losing.add(handle)
             return len(data)
@@ -85,6 +94,7 @@ class FaultyFolder(Operations):  # type: ignore[misc]
         os.truncate(path, length)
 
     def fsync(self, path: str, data_only: int, handle: int) -> None:
+        self.linger("slow-flush")
         if self.fault == "flush":
             self.flush(path, handle)
 

@@ -211,6 +211,17 @@ class Folder:
     def run(self, line: str, status: int = 0, **environment: str) -> str:
         return self.start(line, **environment).exits(status)
 
+    def documented(self, heading: str, site: dict[str, str]) -> str:
+        """Saves the example under a heading of docs/clusters.md, with this rig's own names, and makes its inputs."""
+        manual = (Path(__file__).parents[2] / "docs" / "clusters.md").read_text()
+        script = manual.split(f"\n## {heading}\n")[1].split("```sh\n")[1].split("```")[0]
+        for theirs, ours in site.items():
+            assert theirs in script
+            script = script.replace(theirs, ours)
+        (self.path / "example.sh").write_text(script)
+        self.run("sh -ec 'marla gen matrices --count 500 -o A.npy; cp A.npy B.npy; marla run matmul A.npy B.npy -o ok'")
+        return "example.sh"
+
     def read(self, name: str) -> bytes:
         return (self.path / name).read_bytes()
 

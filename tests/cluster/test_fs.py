@@ -196,3 +196,15 @@ def test_a_quota_that_shows_only_at_close_stops_the_job_resumable(faulty, local,
     assert "quota exceeded" in faulty.run(f"marla run {JOBS[job]} -o out --hosts h1", status=75)
     faulty.run(f"marla run {JOBS[job]} -o out")
     assert faulty.read("out") == local.read(job)
+
+
+@pytest.mark.parametrize("job", ["stacks"])
+@pytest.mark.parametrize(
+    ("fault", "part"), [("slow-read", "reading"), ("slow-write", "writing"), ("slow-flush", "writing")]
+)
+def test_slow_storage_is_diagnosed(faulty, job, part):
+    said = faulty.run(f"marla run {JOBS[job]} -o out --hosts h1 --report r.json")
+    print(said)
+    diagnosis = faulty.json()["diagnosis"]
+    assert diagnosis["cause"] == "slow_storage" and f"diagnosis: {part} took" in said
+    assert max(diagnosis["seconds"], key=diagnosis["seconds"].get) == part

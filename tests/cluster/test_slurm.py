@@ -108,6 +108,19 @@ def test_one_line_uses_every_core_of_every_node(folder, arguments, cores):
     wait_for("an empty queue", lambda: not queue())
 
 
+def test_the_manuals_batch_script_runs(folder):
+    script = folder.documented("In a Slurm allocation", {"--nodes=8": "--nodes=3"})
+    assert exit_status(folder.run(f"sbatch --parsable -o {rig.HOME}/example.log {script}").strip()) == 0
+    assert folder.read("C.npy") == folder.read("ok")
+    assert "-J ada@head ada@n1" in (rig.HOME / "example.log").read_text()
+    wait_for("an empty queue", lambda: not queue())
+
+
+def test_the_manuals_line_for_a_login_node_runs(folder):
+    folder.run("sh -e " + folder.documented("From a Slurm login node", {"-p short -N 4": "-p main -N 3"}))
+    assert folder.read("C.npy") == folder.read("ok")
+
+
 def test_a_requeued_job_resumes(folder):
     job = submit(folder, "-N 3 --exclusive", folder.gated_job(30, 6).format(options=""))
     folder.wait_at_gate(MAIN, 6)

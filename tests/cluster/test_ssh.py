@@ -1,5 +1,7 @@
 """OpenSSH between network namespaces. The hosts share a local disk; h4 has no power."""
 
+import re
+import shlex
 import signal
 
 import pytest
@@ -42,6 +44,41 @@ def test_a_job_ends_despite_a_dead_host_a_dead_address_and_a_proxy(folder):
     assert contact["token"] not in master.exits()
     assert rig.strikes(folder.assert_finished()) == 0
     assert folder.run(f"grep -rl {contact['token']} .", status=1) == ""
+
+
+@pytest.mark.parametrize(
+    ("heading", "site", "words"),
+    [
+        ("Over ssh", {"node[01-16],ada@big": "h[1-2],ada@h3"}, "wrote C.npy"),
+        ("The network", {"node[01-16]": "h[1-3]"}, "wrote C.npy"),
+        ("marla doctor", {"node[01-16]": "h[1-3]", "/scratch/ada": "."}, "no problems found"),
+    ],
+    ids=["hosts", "port", "doctor"],
+)
+def test_the_manuals_examples_run(folder, heading, site, words):
+    assert words in folder.run("sh -e " + folder.documented(heading, site))
+
+
+def test_a_host_file_and_an_ipv6_listener_are_used(folder):
+    (folder.path / "hosts").write_text("h[1-2] cores=1\nh3 slots=3    # a remark\n")
+    folder.run(folder.gated_job(6, 6).format(options="--hosts hosts --min-nodes 3 --listen '[::]:0'"))
+    assert [node["cores"] for node in folder.assert_finished()["nodes"]] == [1, 1, 3]
+
+
+def test_the_printed_tunnel_reaches_the_page(folder):
+    job = folder.gated_job(30, 6).format(options="--hosts h2")
+    there = f"cd {shlex.quote(str(folder.path))}; PATH={shlex.quote(str(rig.BIN))}:$PATH; {job}"
+    master = folder.start(f"ssh h1 {shlex.quote(there)}")
+    folder.wait_at_gate({"h2"}, 6)
+    url, command = re.search(r"page: (\S+)\n.*first run: (.*)\n", master.said()).groups()
+    assert url in folder.run("marla status out")
+    folder.run(f"curl -sS {url}", status=7)
+    tunnel = folder.start(command)
+    wait_for("the tunnel", lambda: "A report by marla" in folder.start(f"curl -s {url}").exits(None))
+    tunnel.signal_group(signal.SIGTERM)
+    tunnel.exits(None)
+    folder.open_gate()
+    master.exits()
 
 
 def test_a_host_comes_back_after_a_partition(folder, hosts):

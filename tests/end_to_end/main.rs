@@ -14,6 +14,7 @@ mod reading;
 mod refusals;
 mod resume;
 mod routes;
+mod samples;
 mod sandbox;
 mod shuffle;
 mod watching;

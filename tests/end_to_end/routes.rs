@@ -32,9 +32,16 @@ fn every_route_needs_the_token_and_refuses_an_oversized_body_before_it_is_sent()
     let (sandbox, clean) = Sandbox::with_matrices(10);
     let (master, address, token) = idle_master(&sandbox, "127.0.0.1");
     let right = format!("Authorization: Bearer {token}\r\n");
-    for route in
-        ["POST /join", "POST /pull", "GET /ping", "GET /status", "POST /cancel", "GET /", "PUT /status"]
-    {
+    for route in [
+        "POST /join",
+        "POST /pull",
+        "GET /ping",
+        "GET /status",
+        "POST /cancel",
+        "GET /",
+        "GET /metrics",
+        "PUT /status",
+    ] {
         for wrong in [
             String::new(),
             "Authorization: Bearer \r\n".into(),
@@ -55,6 +62,47 @@ fn every_route_needs_the_token_and_refuses_an_oversized_body_before_it_is_sent()
     assert!(!master.wait().exits(0).stderr.contains(&token));
     sandbox.holds("C.npy", clean);
     assert_eq!(sandbox.shell(&format!("grep -rl {token} . || true")), "");
+}
+
+/// The page's address and token, as `marla status` prints them.
+fn page(sandbox: &Sandbox) -> (String, String) {
+    let status = sandbox.ok("status C.npy").stdout;
+    let url = status.lines().find_map(|line| line.strip_prefix("page: http://")).unwrap();
+    url.split_once("/?token=").map(|(address, token)| (address.into(), token.into())).unwrap()
+}
+
+#[test]
+fn the_pages_token_reads_and_cannot_join_pull_or_cancel() {
+    let (sandbox, clean) = Sandbox::with_matrices(10);
+    for listen in ["127.0.0.1", "0.0.0.0"] {
+        let (master, _, jobs_token) = idle_master(&sandbox, listen);
+        let (address, token) = page(&sandbox);
+        assert!(address.starts_with("127.0.0.1:") && !jobs_token.contains(&token));
+        let bearer = format!("Authorization: Bearer {token}\r\n");
+        for method in ["GET", "POST", "PUT", "DELETE"] {
+            for path in
+                ["/", "/status", "/metrics", "/join", "/pull", "/ping", "/cancel", "/status/../cancel"]
+            {
+                let may = method == "GET" && ["/", "/status", "/metrics"].contains(&path);
+                let status =
+                    |query: &str, headers| ask(&address, &format!("{method} {path}{query}"), headers, "").0;
+                for answer in [status("", &bearer), status(&format!("?token={token}"), "")] {
+                    assert!(answer.contains(if may { "200" } else { "403" }), "{method} {path}: {answer}");
+                }
+                for wrong in ["", &token[1..], &jobs_token] {
+                    assert!(
+                        status(&format!("?token={wrong}"), "").contains("401"),
+                        "{method} {path} with {wrong}"
+                    );
+                }
+            }
+        }
+        assert!(ask(&address, "GET /status?attempts=-1", &bearer, "").0.contains("400"));
+        sandbox.ok("worker C.npy");
+        master.wait().exits(0).says(&format!("page: http://{address}/?token={token}"));
+        sandbox.holds("C.npy", &clean);
+        sandbox.shell("rm -r C.npy .marla/C.npy");
+    }
 }
 
 #[test]

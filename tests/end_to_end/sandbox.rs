@@ -64,6 +64,10 @@ impl Running {
         wait_until(words, || self.text(1).contains(words));
     }
 
+    pub fn wait_to_print(&self, words: &str) {
+        wait_until(words, || self.text(0).contains(words));
+    }
+
     pub fn wait(mut self) -> Ended {
         let status = wait_for("a process to end", || self.child.try_wait().unwrap());
         Ended {

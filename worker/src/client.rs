@@ -117,8 +117,9 @@ impl Client {
             .map_err(classify)
     }
 
-    pub async fn status(&self, patience: Duration) -> Result<Report, Unreachable> {
-        send(self.request(Method::GET, wire::STATUS).timeout(patience)).await?.json().await.map_err(classify)
+    pub async fn status(&self, with_attempts: bool, patience: Duration) -> Result<Report, Unreachable> {
+        let route = format!("{}{}", wire::STATUS, if with_attempts { "" } else { "?attempts=none" });
+        send(self.request(Method::GET, &route).timeout(patience)).await?.json().await.map_err(classify)
     }
 
     pub async fn cancel(&self, patience: Duration) -> Result<(), Unreachable> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::text::shown;
+use crate::text::{printable_json, shown};
 use crate::{Error, Result};
 
 /// Parses one of marla's stored JSON formats, refusing a `version` later than `newest`.
@@ -25,9 +25,8 @@ pub fn parse_stored<T: DeserializeOwned>(path: &Path, bytes: &[u8], newest: u32)
 }
 
 pub fn to_json(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = serde_json::to_vec_pretty(value).expect("marla's stored types have string keys");
-    bytes.push(b'\n');
-    bytes
+    let json = serde_json::to_string_pretty(value).expect("marla's stored types have string keys");
+    (printable_json(json) + "\n").into_bytes()
 }
 
 #[cfg(test)]

@@ -1,70 +1,24 @@
-//! The launcher of `--slurm`: it submits allocations for workers, replaces those that end, and cancels the rest.
+//! Keeps as many allocations queued or running as the job has use for.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use marla_common::text::{counted, shown};
-use marla_common::{Error, IoContext, Result, fs};
+use marla_common::text::counted;
+use marla_common::{Error, Result};
 use marla_master::Member;
-use tokio::io::AsyncWriteExt;
-use tokio::process::Child;
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::remote::{Remote, quoted, require};
-use super::slurm::{self, JobId, Listed};
-use super::{GRACE, srun};
+use super::canceller::Canceller;
+use super::{Request, UNSUBMITTED, submission};
+use crate::exit::AGAIN;
+use crate::launch::remote::Remote;
+use crate::launch::slurm::{self, JobId, Listed};
 
 const TICK: Duration = Duration::from_millis(250);
 /// The controller is shared: while nothing changes, it is asked less and less often.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const FAILURES_IN_A_ROW: u32 = 3;
-const AGAIN: &str = "run the same command again to resume";
-
-/// Cancels the jobs that it was told of once its input closes, as it does even if marla is killed.
-const CANCELLER: &str = r#"trap '' HUP INT TERM PIPE
-jobs=$(cat)
-[ -z "$jobs" ] || printf '%s\n' "$jobs" | xargs -L 1 scancel --quiet"#;
-
-pub struct Request {
-    arguments: Vec<String>,
-    at_once: u32,
-    replacements: u32,
-}
-
-impl Request {
-    pub fn new(arguments: Vec<String>, at_once: u32, replacements: u32) -> Result<Self> {
-        const UNFIT: [&str; 7] = [":", "-a", "--array", "--wrap", "-W", "--wait", "--test-only"];
-        if let Some(word) =
-            arguments.iter().find(|word| UNFIT.iter().any(|unfit| word.split('=').next() == Some(unfit)))
-        {
-            return Err(Error::invalid(format!("--slurm cannot take `{word}`")).hint(
-                "describe one plain allocation, as in --slurm \"-N 4 -t 60\"; --allocations asks for several",
-            ));
-        }
-        let hint = "--slurm needs Slurm's commands on PATH; run it on a login node";
-        ["sbatch", "squeue", "scancel"].into_iter().try_for_each(|program| require(program, hint))?;
-        Ok(Self { arguments, at_once, replacements })
-    }
-
-    pub fn start(self, remote: &Arc<Remote>, tasks: &mut JoinSet<()>) {
-        let remote = remote.clone();
-        remote.launch.master.expect([UNSUBMITTED.to_owned()]);
-        tasks.spawn(async move {
-            match Keeper::new(self, remote.clone()) {
-                Ok(keeper) => keeper.run().await,
-                Err(error) => remote.launch.master.stop(error),
-            }
-        });
-    }
-}
-
-/// Stands for the workers of allocations that are yet to be submitted, so that the job waits for them.
-const UNSUBMITTED: &str = "allocations to submit";
 
 struct Allocation {
     /// What its workers tell the master.
@@ -85,10 +39,10 @@ impl Allocation {
     }
 }
 
-struct Keeper {
+pub struct Keeper {
     request: Request,
     remote: Arc<Remote>,
-    canceller: Child,
+    canceller: Canceller,
     allocations: Vec<Allocation>,
     submitted: u32,
     /// How many more may be submitted.
@@ -101,9 +55,9 @@ struct Keeper {
 }
 
 impl Keeper {
-    fn new(request: Request, remote: Arc<Remote>) -> Result<Self> {
+    pub fn new(request: Request, remote: Arc<Remote>) -> Result<Self> {
         Ok(Self {
-            canceller: slurm::command("sh").args(["-c", CANCELLER]).spawn().doing("start", "sh")?,
+            canceller: Canceller::start()?,
             allowance: request.at_once.saturating_add(request.replacements),
             request,
             remote,
@@ -116,7 +70,7 @@ impl Keeper {
         })
     }
 
-    async fn run(mut self) {
+    pub async fn run(mut self) {
         let remote = self.remote.clone();
         while !remote.launch.master.is_closing() {
             // Never cut short: a job whose number was not heard could not be cancelled.
@@ -127,7 +81,8 @@ impl Keeper {
             let _ = timeout(TICK, remote.closing()).await;
         }
         remote.closing().await;
-        self.cancel_all().await;
+        let jobs = self.jobs();
+        self.canceller.cancel_all(&jobs).await;
     }
 
     fn say(&self, text: &str) {
@@ -136,6 +91,10 @@ impl Keeper {
 
     fn look_soon(&mut self) {
         (self.pause, self.next_look) = (FIRST_PAUSE, self.next_look.min(Instant::now() + FIRST_PAUSE));
+    }
+
+    fn jobs(&self) -> Vec<JobId> {
+        self.allocations.iter().map(|allocation| allocation.job.clone()).collect()
     }
 
     fn live(&self) -> usize {
@@ -188,8 +147,7 @@ impl Keeper {
     async fn look(&mut self) -> Result<()> {
         self.next_look = Instant::now() + self.pause;
         self.pause = (self.pause * 3 / 2).min(LONGEST_PAUSE);
-        let jobs: Vec<_> = self.allocations.iter().map(|allocation| allocation.job.clone()).collect();
-        let queue = match slurm::list(&jobs).await {
+        let queue = match slurm::list(&self.jobs()).await {
             Ok(queue) => queue,
             // The controller may be restarting; the workers do not need it.
             Err(error) => {
@@ -241,19 +199,7 @@ impl Keeper {
             self.say(&format!("Slurm job {number} has ended"));
             return Ok(());
         }
-        let log = self.log(&number.to_string());
-        let read = tokio::task::spawn_blocking(move || fs::read_if_present(&log).ok().flatten());
-        let words = match read.await.ok().flatten() {
-            Some(bytes) => {
-                let text = String::from_utf8_lossy(&bytes);
-                let last: Vec<_> = text.lines().rev().take(6).collect();
-                last.iter().rev().flat_map(|line| ["\n  ", line]).collect()
-            }
-            None => format!(
-                "; it left no log, so it was cancelled, or the job folder {} is not on a shared filesystem",
-                shown(self.remote.launch.dir.path())
-            ),
-        };
+        let words = submission::last_words(&self.remote.launch.dir, number).await;
         self.on_failure(&format!("Slurm job {number} ended before any of its workers joined{words}"))
     }
 
@@ -317,34 +263,10 @@ impl Keeper {
         Ok(())
     }
 
-    fn log(&self, number: &str) -> PathBuf {
-        self.remote.launch.dir.path().join(format!("slurm-{number}.out"))
-    }
-
     async fn submit(&mut self) -> Result<()> {
         let serial = self.submitted + 1;
-        let script = [
-            format!("#!/bin/sh\nunset {}\n", srun::TASK_VARIABLES.join(" ")).as_bytes(),
-            format!("exec srun {} ", srun::FLAGS.join(" ")).as_bytes(),
-            br#"--nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" "#,
-            &quoted(self.remote.worker_command()?),
-            format!(" --allocation={serial}\n").as_bytes(),
-        ]
-        .concat();
-        // In a pattern for Slurm, %% is a percent sign.
-        let folder = self.remote.launch.dir.path().as_os_str().as_bytes().split(|&byte| byte == b'%');
-        let output =
-            [b"--output=", &folder.collect::<Vec<_>>().join(&b"%%"[..])[..], b"/slurm-%j.out"].concat();
-        let mut sbatch = slurm::command("sbatch");
-        // The user's arguments come last, and so win.
-        sbatch.args(["--parsable", "--job-name=marla", "--no-kill", "--no-requeue"]);
-        sbatch.arg(OsString::from_vec(output)).args(&self.request.arguments);
-        let answer = slurm::output(&mut sbatch, &script).await?;
-        let job = JobId::parse(&answer)
-            .ok_or_else(|| Error::failed(format!("sbatch gave no job number, but `{}`", answer.trim())))?;
-        if let Some(canceller) = &mut self.canceller.stdin {
-            let _ = canceller.write_all(format!("{}\n", job.arguments().join(" ")).as_bytes()).await;
-        }
+        let job = submission::submit(&self.remote, serial, &self.request.arguments).await?;
+        self.canceller.remember(&job).await;
         self.say(&format!("submitted Slurm job {}", job.number));
         let allocation = Allocation {
             serial,
@@ -359,20 +281,5 @@ impl Keeper {
         self.allocations.push(allocation);
         (self.submitted, self.allowance) = (serial, self.allowance - 1);
         Ok(())
-    }
-
-    async fn cancel_all(self) {
-        let jobs: Vec<_> = self.allocations.iter().map(|allocation| allocation.job.clone()).collect();
-        let cancelled = timeout(slurm::ANSWER_PATIENCE, self.canceller.wait_with_output()).await;
-        let _ = timeout(GRACE, async {
-            while slurm::list(&jobs).await.is_ok_and(|queue| !queue.is_empty()) {
-                sleep(TICK * 2).await;
-            }
-        })
-        .await;
-        if !jobs.is_empty() && !matches!(cancelled, Ok(Ok(output)) if output.status.success()) {
-            let all: Vec<_> = jobs.iter().flat_map(JobId::arguments).collect();
-            crate::console::say(&format!("Slurm may still hold allocations; run scancel {}", all.join(" ")));
-        }
     }
 }

@@ -12,7 +12,7 @@ use crate::console;
 use crate::exit::Failure;
 
 pub fn show(job: &Path) -> Result<(), Failure> {
-    let dir = super::status::find(job).map_err(Failure::before_start)?;
+    let dir = super::source::find(job).map_err(Failure::before_start)?;
     show_events(&dir).and_then(|()| show_stderr(&dir)).map_err(Failure::after_start)
 }
 

@@ -1,0 +1,99 @@
+//! The steps that end a job: dismiss the workers, commit, and save the ranks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use marla_common::input::InputFile;
+use marla_common::job::Role;
+use marla_common::text::{counted, shown};
+use marla_common::{Error, Result, fs};
+use marla_scheduler::Event;
+use tokio::task::spawn_blocking;
+
+use crate::commit;
+use crate::driver::panicked;
+use crate::handle::Handle;
+use crate::planner::Planner;
+use crate::store::Store;
+
+/// How long workers have to report their last finished units when a job stops.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Tells the workers that the job is over. After a stop, waits a moment for what they have finished.
+pub async fn close(handle: &Handle, is_complete: bool) {
+    {
+        let mut state = handle.state();
+        state.is_closing = true;
+        state.feed(Event::Halted);
+        state
+            .links
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|node| state.log_timesheet(node));
+        state.links.values().for_each(|link| link.tell_over());
+        if is_complete || state.doubts_since.is_some() {
+            state.links.clear();
+        }
+    }
+    let all_gone = async {
+        while handle.state().open_streams > 0 {
+            handle.driver.notified().await;
+        }
+    };
+    let _ = tokio::time::timeout(FAREWELL, all_gone).await;
+}
+
+/// Commits the output; or, when `--keep-going` has left units out, what there is of it.
+pub async fn finish(handle: &Handle, planner: &Arc<Planner>, name: String) -> Result<()> {
+    let failures: Vec<_> = {
+        let state = handle.state();
+        // A copy that could not be placed costs only time.
+        let matters = |stage: usize| state.stages[stage].stage.role != Role::Pinned;
+        state
+            .skipped
+            .iter()
+            .filter(|((stage, _), _)| matters(stage.index()))
+            .map(|(_, failure)| failure.clone())
+            .collect()
+    };
+    let had_stragglers = planner.resumed || handle.state().scheduler.had_stragglers();
+    let planner = planner.clone();
+    let commit = move || {
+        let Planner { job, store, .. } = &*planner;
+        job.spec.inputs.iter().try_for_each(InputFile::ensure_unchanged)?;
+        commit::commit(store, &name, !failures.is_empty(), had_stragglers, &job.options)?;
+        fs::discard(&store.dir.failed());
+        if failures.is_empty() { Ok(()) } else { Err(list_failures(store, &failures)) }
+    };
+    spawn_blocking(commit).await.map_err(panicked)?
+}
+
+fn list_failures(store: &Store, failures: &[(String, Error)]) -> Error {
+    const SHOWN: usize = 20;
+    let line = |(unit, error): &(String, Error)| {
+        format!("{unit}: {}\n", error.message.lines().next().unwrap_or_default())
+    };
+    let lines: Vec<_> = failures.iter().map(line).collect();
+    let partial = shown(&commit::partial_path(&store.output.path));
+    let mut message =
+        format!("{} failed; the output of the rest is in {partial}\n", counted(lines.len() as u64, "run"));
+    lines.iter().take(SHOWN).for_each(|line| message.extend(["  ", line]));
+    if fs::replace(&store.dir.failed(), lines.concat().as_bytes(), false).is_ok() && lines.len() > SHOWN {
+        message += &format!("  and more: all are listed in {}", shown(&store.dir.failed()));
+    }
+    let again = "the same command retries just those; marla logs shows their stderr";
+    let hint = failures[0].1.hint.as_ref().map_or(again.to_owned(), |hint| format!("{hint}; {again}"));
+    Error::failed(message.trim_end()).hint(hint)
+}
+
+pub fn save_ranks(handle: &Handle) -> Result<()> {
+    let state = handle.state();
+    let Some(path) = &state.planner.job.options.ranks else { return Ok(()) };
+    let mut ranks = state.ranks.clone();
+    ranks
+        .nodes
+        .extend(state.ids.iter().filter_map(|(name, &id)| Some((name.clone(), state.scheduler.ranked(id)?))));
+    ranks.save(path)
+}

@@ -1,0 +1,63 @@
+//! Hands injected faults to their nodes when `injection` says that they are due, and records that they fired.
+
+use marla_common::events::Happening;
+use marla_common::fault::{FaultKind, MASTER};
+use marla_common::job::MAP;
+use marla_common::wire::ArmedFault;
+use rand::Rng;
+
+use crate::injection::{self, Moment};
+use crate::journal::Entry;
+use crate::sessions::Link;
+use crate::state::State;
+
+impl State {
+    pub fn arm_faults(&mut self) {
+        if !self.injection.is_waiting() || self.fold.first_task().is_none() || self.is_closing {
+            return;
+        }
+        let report = self.fold.current();
+        let map = report.stages.iter().find(|stage| stage.name == MAP);
+        let progress = map.map_or(0.0, |stage| stage.finished_units as f64 / stage.units.max(1) as f64);
+        let attempts_of = |name: &str| match name {
+            MASTER => self.fold.attempts(),
+            _ => self.ids.get(name).map_or(0, |&node| self.scheduler.attempts_given(node)),
+        };
+        let moment = Moment { job_time: self.job_time(), progress, attempts_of };
+        for name in self.injection.arm(moment) {
+            match self.ids.get(&name).and_then(|node| self.links.get(node)) {
+                _ if name == MASTER => drop(self.deliver_faults(MASTER)),
+                link => link.map_or((), Link::wake),
+            }
+        }
+    }
+
+    pub fn deliver_faults(&mut self, node: &str) -> Vec<ArmedFault> {
+        let (armed, fired) = self.injection.deliver(node);
+        for (place, fault) in
+            fired.into_iter().map(|(place, fault)| (place, fault.clone())).collect::<Vec<_>>()
+        {
+            self.log(Happening::Fired { fault: place, times: 1 });
+            if injection::is_once_per_job(&fault) {
+                self.recorder.journal(&Entry::Spent(fault.text.into()));
+            }
+            if node == MASTER {
+                self.own_faults.push(fault.kind);
+                self.wake_driver();
+            }
+        }
+        armed
+    }
+
+    /// The master's `drop` fault.
+    pub fn loses_request(&mut self) -> bool {
+        let attempt = self.fold.attempts();
+        for ArmedFault { place, kind, attempts: (_, last) } in self.deliver_faults(MASTER) {
+            if matches!(kind, FaultKind::Drop(share) if attempt <= last && self.random.random_bool(share)) {
+                self.log(Happening::Fired { fault: place, times: 1 });
+                return true;
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,113 @@
+//! What launchers, signals and the progress bar may do to a running master.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use marla_common::job_dir::Page;
+use marla_common::report::StageReport;
+use marla_common::{Error, lock, wire};
+use marla_scheduler::Event;
+use tokio::sync::Notify;
+
+use crate::state::State;
+
+/// An open page asks for the report every second.
+const PAGE_PATIENCE: Duration = Duration::from_millis(1500);
+
+#[derive(Clone)]
+pub struct Handle {
+    state: Arc<Mutex<State>>,
+    pub(crate) driver: Arc<Notify>,
+    page: Page,
+}
+
+/// A connected worker.
+pub struct Member {
+    pub hello: wire::Hello,
+    pub is_idle: bool,
+}
+
+impl Member {
+    pub fn allocation(&self) -> Option<u32> {
+        self.hello.launched.as_ref()?.allocation
+    }
+}
+
+impl Handle {
+    pub(crate) fn new(state: State, driver: Arc<Notify>, page: Page) -> Self {
+        Self { state: Arc::new(Mutex::new(state)), driver, page }
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// Workers of these names are being started.
+    pub fn expect(&self, names: impl IntoIterator<Item = String>) {
+        let mut state = self.state();
+        state.starting.extend(names);
+        let starting = state.starting.len() as u32;
+        state.feed(Event::Starting(starting));
+    }
+
+    /// A worker's process has ended. Returns whether the job was still waiting for it to join.
+    pub fn give_up_on(&self, name: &str) -> bool {
+        let mut state = self.state();
+        state.no_longer_starting(name) && !state.is_closing
+    }
+
+    pub fn is_expecting(&self, name: &str) -> bool {
+        self.state().starting.contains(name)
+    }
+
+    pub fn is_expecting_any(&self) -> bool {
+        !self.state().starting.is_empty()
+    }
+
+    /// Whether a worker of this name has ever joined this master.
+    pub fn has_joined(&self, name: &str) -> bool {
+        let state = self.state();
+        state.ids.get(name).is_some_and(|node| state.fold.current().nodes[node.index()].cores > 0)
+    }
+
+    pub fn members(&self) -> Vec<Member> {
+        let state = self.state();
+        let is_idle = |node| state.scheduler.orders(node).held.is_empty();
+        (state.links.iter())
+            .map(|(&node, link)| Member { hello: link.hello.clone(), is_idle: is_idle(node) })
+            .collect()
+    }
+
+    /// Whether a stage is running and its queue is empty.
+    pub fn has_given_out_all(&self) -> bool {
+        self.state().scheduler.has_given_out_all()
+    }
+
+    pub fn is_closing(&self) -> bool {
+        let state = self.state();
+        state.is_closing || state.failure.is_some()
+    }
+
+    pub fn stop(&self, reason: Error) {
+        self.state().fail(reason);
+    }
+
+    /// The running stage, the job's seconds and the number of workers, once a task has been given out.
+    pub fn progress(&self) -> Option<(StageReport, f64, usize)> {
+        let state = self.state();
+        let (stage, seconds) = state.fold.progress(state.age()).filter(|(stage, _)| stage.start.is_some())?;
+        Some((stage, seconds, state.links.len()))
+    }
+
+    pub fn page(&self) -> &Page {
+        &self.page
+    }
+
+    /// If a page is open, gives it the time to learn how the job has ended.
+    pub async fn outlast_pages(&self) {
+        let last_viewed = self.state().last_viewed;
+        if let Some(viewed) = last_viewed {
+            tokio::time::sleep_until((viewed + PAGE_PATIENCE).into()).await;
+        }
+    }
+}

@@ -1,0 +1,131 @@
+// The parts of the page that are text and tables.
+
+import { byId, coloured, counted, fill, grouped, legendItem, make, printable, sentence, size, time } from "./text.js";
+import { describeAttempt, wentWrong } from "./timeline.js";
+
+const LONGEST_LIST = 50;
+const SHARES = [
+  ["waiting", "waiting for workers", "amber"],
+  ["reading", "reading", "teal"],
+  ["computing", "computing", "blue"],
+  ["writing", "writing", "purple"],
+  ["tail", "the tail", "orange"],
+  ["other", "other", "grey"],
+];
+
+export function showStatus(status) {
+  fill("status", status).className = `pill ${status}`;
+}
+
+export function showProgress({ job, status, policy, emulated, error, seconds, stages, nodes, attempts }) {
+  const current = stages.find((stage) => stage.seconds_left !== null);
+  const share = (stage) => (stage.units > 0 ? stage.finished_units / stage.units : 1);
+  document.title = printable(`${job}: ${current ? `${current.name} ${Math.floor(100 * share(current))}%` : status}`);
+  fill("job", job);
+  showStatus(status);
+  fill("setting", `${policy} policy${emulated ? ", emulated" : ""}`);
+  fill("error", error ?? "").hidden = !error;
+  const working = status === "running" ? nodes.filter((node) => node.connected) : nodes;
+  const figures = [
+    ["time", time(seconds)],
+    ...(current ? [[`left in ${current.name}`, time(current.seconds_left)]] : []),
+    ["nodes", grouped(working.length)],
+    ["cores", grouped(working.reduce((sum, node) => sum + node.cores, 0))],
+    ["attempts", grouped(attempts.length)],
+    ["failed or lost", grouped(attempts.filter(wentWrong).length)],
+  ];
+  fill("figures", ...figures.map(([name, value]) => make("div", "", make("dt", "", name), make("dd", "", value))));
+  const rows = stages.flatMap((stage) => [
+    make("span", "", stage.name),
+    make("div", "bar", coloured("", share(stage) < 1 ? "blue" : "teal", share(stage))),
+    make("span", "faint", `${grouped(stage.finished_units)} of ${counted(stage.units, "unit")}`),
+  ]);
+  fill("stages", ...rows);
+}
+
+export function showDiagnosis({ diagnosis, attempts, status }) {
+  if (!diagnosis) {
+    const isWaiting = status === "running" && attempts.length === 0;
+    fill("finding", isWaiting ? "The job is waiting for workers." : "Nothing has been measured.");
+    return;
+  }
+  const whole = SHARES.reduce((sum, [part]) => sum + diagnosis.seconds[part], 0);
+  const shares = SHARES.map(([part, name, colour]) => ({ name, colour, share: diagnosis.seconds[part] / whole }));
+  fill("shares", ...shares.map(({ colour, share }) => coloured("", colour, share)));
+  fill(
+    "share-legend",
+    ...shares.map(({ name, colour, share }) => legendItem(colour, `${name} ${Math.round(100 * share)}%`)),
+  );
+  // A finding may begin with a name, which keeps its case.
+  fill("finding", make("span", "faint", "Diagnosis: "), `${diagnosis.finding}.`);
+  fill("advice", sentence(diagnosis.advice));
+}
+
+/** Fills a section with the first items, and hides it if there are none. */
+function showList(id, items, draw, more) {
+  const left = items.length - LONGEST_LIST;
+  const rest = left > 0 ? [make("p", "faint", `And ${grouped(left)} more: ${more}.`)] : [];
+  fill(id, ...draw(items.slice(0, LONGEST_LIST)), ...rest);
+  byId(id).parentElement.hidden = items.length === 0;
+}
+
+function entry([title, detail, ...texts]) {
+  const heading = make("div", "", make("b", "", title), " ", make("span", "faint", detail));
+  return make("div", "entry", heading, ...texts.map((text) => make("pre", "", text)));
+}
+
+function table(headings, rows) {
+  const row = (tag, cells) => make("tr", "", ...cells.map((cell) => make(tag, "", cell)));
+  return make("table", "", row("th", headings), ...rows.map((cells) => row("td", cells)));
+}
+
+function nodeCells(node, isRunning) {
+  const marks = [
+    node.blacklisted && "blacklisted",
+    node.incapable && "incapable",
+    isRunning && !node.connected && "gone",
+    node.placement && `${Math.round(100 * node.placement.local_share)}% local`,
+  ];
+  const { name, cores, tasks, bytes, busy_seconds, rank, strikes } = node;
+  return [
+    name,
+    cores,
+    grouped(tasks),
+    size(bytes),
+    time(busy_seconds),
+    rank,
+    strikes,
+    marks.filter(Boolean).join(", "),
+  ];
+}
+
+export function showLists({ attempts, counters, faults, status }, nodes) {
+  const byName = "filter the nodes by name";
+  const strikes = (node) =>
+    entry([
+      node.name,
+      counted(node.strikes, "strike") + (node.blacklisted ? ", blacklisted" : ""),
+      ...node.strike_causes,
+    ]);
+  showList(
+    "strikes",
+    nodes.filter((node) => node.strikes > 0),
+    (some) => some.map(strikes),
+    byName,
+  );
+
+  const names = new Set(nodes.map((node) => node.name));
+  const failed = attempts.filter((attempt) => wentWrong(attempt) && names.has(attempt.node));
+  const failure = (attempt) => entry([...describeAttempt(attempt), attempt.cause ?? ""]);
+  showList("failures", failed.reverse(), (some) => some.map(failure), "marla logs shows all");
+
+  const headings = ["node", "cores", "tasks", "bytes", "busy", "rank", "strikes", ""];
+  const cells = (node) => nodeCells(node, status === "running");
+  showList("nodes", nodes, (some) => [table(headings, some.map(cells))], byName);
+
+  const counts = Object.entries(counters).flatMap(([group, amounts]) =>
+    Object.entries(amounts).map(([name, amount]) => [`${group}, ${name}`, grouped(amount)]),
+  );
+  const fired = faults.map(({ fault, fired }) => [`fault ${fault}`, grouped(fired)]);
+  showList("counters", [...fired, ...counts], (some) => [table(["name", "count"], some)], "marla report shows all");
+}

@@ -1,0 +1,120 @@
+//! The stages that the master knows: asking for each to be planned, and keeping its finished units.
+
+use marla_common::events::Happening;
+use marla_common::job::{Counters, PlannedNode, Role, Stage, add_counters};
+use marla_common::wire::Finished;
+use marla_common::{NodeId, StageIndex, Unit, UnitSet};
+use marla_scheduler::{Event, PlanRequest, PlannedStage};
+
+use crate::journal::Entry;
+use crate::locality::{self, Span};
+use crate::planner::{Question, Reused};
+use crate::state::State;
+
+pub struct KnownStage {
+    pub stage: Stage,
+    spans: Vec<Span<NodeId>>,
+    /// The units whose counters are in the report: a redo must not count them again.
+    counted: UnitSet,
+}
+
+impl State {
+    pub fn describe(&self, stage: StageIndex, unit: Unit) -> String {
+        self.planner.job.plan.describe(&self.stages[stage.index()].stage, unit)
+    }
+
+    pub fn keep(&mut self, index: StageIndex, node: NodeId, finished: &[Finished]) {
+        let (name, basis) = (self.name(node).into(), self.stages[index.index()].stage.basis);
+        self.recorder.journal(&Entry::Units { stage: index, basis, node: name, finished: finished.into() });
+        self.time_units(node, index, finished);
+        let KnownStage { stage, spans, counted } = &mut self.stages[index.index()];
+        let mut counters = Counters::new();
+        for done in finished.iter().filter(|done| !done.counters.is_empty()) {
+            if !counted.contains(done.unit) {
+                counted.insert(done.unit);
+                add_counters(&mut counters, &done.counters);
+            }
+        }
+        let placed = finished.iter().map(|done| done.unit).filter(|_| stage.role != Role::Pinned);
+        let mut happenings = locality::locate(spans, node, placed);
+        happenings.extend((!counters.is_empty()).then_some(Happening::Counted { counters }));
+        happenings.into_iter().for_each(|happening| self.log(happening));
+    }
+
+    /// The stage to plan next, if one is wanted and can be planned yet.
+    pub fn take_question(&mut self) -> Option<Question> {
+        let needs_nodes = self.planner.job.plan.needs_nodes();
+        let request = self.question.take_if(|_| !needs_nodes || self.scheduler.has_quorum())?;
+        let cluster = self.planner.job.options.cluster.as_ref();
+        let planned = |&node: &NodeId| {
+            let name = self.name(node);
+            let rack = cluster
+                .and_then(|cluster| cluster.node(name))
+                .map(|node| node.rack.clone())
+                .unwrap_or_default();
+            PlannedNode {
+                name: name.to_owned(),
+                rack,
+                ranked: self.scheduler.ranked(node).unwrap_or_default(),
+            }
+        };
+        self.scheduler.is_current(request).then(|| Question {
+            request,
+            finished: (0..request.stage.0).map(|stage| self.scheduler.pieces(StageIndex(stage))).collect(),
+            before: self.stages.get(request.stage.index()).map(|known| known.stage.clone()),
+            nodes: self.links.keys().filter(|_| needs_nodes).map(planned).collect(),
+            had_stragglers: self.scheduler.had_stragglers(),
+            mixed_kernels: self.fold.current().kernel == "mixed",
+        })
+    }
+
+    pub fn on_planned(
+        &mut self,
+        request: PlanRequest,
+        stage: Stage,
+        reused: Reused,
+        spans: Vec<Span<String>>,
+    ) {
+        if !self.scheduler.is_current(request) {
+            return;
+        }
+        let producers: Vec<_> = reused.nodes.iter().map(|name| self.node_id(name)).collect();
+        let spans: Vec<_> = (spans.into_iter())
+            .map(|span| Span {
+                units: span.units,
+                holders: span.holders.iter().map(|name| self.node_id(name)).collect(),
+            })
+            .collect();
+        let planned = PlannedStage {
+            name: stage.name.clone(),
+            units: stage.units,
+            bytes: stage.bytes,
+            role: stage.role,
+            basis: stage.basis,
+            may_skip: stage.may_skip,
+            homes: locality::lanes(&spans, 0..1),
+            replicas: locality::lanes(&spans, 1..usize::MAX),
+            reused: reused
+                .units
+                .into_iter()
+                .map(|(unit, node, piece)| (unit, producers[node as usize], piece))
+                .collect(),
+        };
+        match self.stages.get_mut(request.stage.index()) {
+            Some(known) => {
+                if known.stage.basis != stage.basis {
+                    self.skipped.split_off(&(request.stage, 0));
+                }
+                (known.stage, known.spans) = (stage, spans);
+            }
+            None => {
+                let counted = planned.reused.iter().map(|&(unit, ..)| unit).collect();
+                self.stages.push(KnownStage { stage, spans, counted });
+                if !reused.counters.is_empty() {
+                    self.log(Happening::Counted { counters: reused.counters });
+                }
+            }
+        }
+        self.feed(Event::Planned { request, stage: planned });
+    }
+}

@@ -1,0 +1,65 @@
+//! Where a job's report comes from: its master if that answers, and else its event log.
+
+use std::path::Path;
+use std::time::Duration;
+
+use marla_common::events::{Happening, JobStatus, Record};
+use marla_common::job_dir::{JobDir, host_name, numbered};
+use marla_common::report::{Fold, Report};
+use marla_common::text::shown;
+use marla_common::{Error, Result, fs};
+use marla_worker::{Client, Unreachable};
+
+use crate::commands::block_on;
+use crate::console;
+use crate::exit::Failure;
+
+pub const OUT_OF_REACH: &str = "the master does not answer from here; this is what it last wrote down";
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+pub fn find(job: &Path) -> Result<JobDir> {
+    let dir = JobDir::find(job);
+    if dir.last_epoch().0 > 0 {
+        return Ok(dir);
+    }
+    Err(Error::invalid(format!("there is no job for {}: {} holds none", shown(job), shown(dir.path())))
+        .hint("give the path of the job's output, or its --job-dir"))
+}
+
+/// `Unreachable::Refused` means that no master runs.
+pub async fn master_of(dir: &JobDir) -> Result<Client, Unreachable> {
+    let contact = dir.read_claim(dir.last_epoch()).ok_or(Unreachable::Refused)?;
+    let is_out_of_reach = contact.certificate.is_none() && contact.host != host_name();
+    if is_out_of_reach { Err(Unreachable::Silent) } else { Client::connect(&contact, PATIENCE).await }
+}
+
+pub struct Look {
+    pub report: Report,
+    /// The job seems to be running, and its master did not answer.
+    pub is_stale: bool,
+}
+
+pub async fn look(dir: &JobDir, with_attempts: bool) -> Result<Look> {
+    let why = match async { master_of(dir).await?.status(with_attempts, PATIENCE * 4).await }.await {
+        Ok(report) => return Ok(Look { report, is_stale: false }),
+        Err(why) => why,
+    };
+    let log =
+        numbered(dir.path(), "events-").last().map(|(_, path)| fs::read_if_present(path)).transpose()?;
+    let mut fold = Fold::of_log(&log.flatten().unwrap_or_default())?;
+    if why == Unreachable::Refused {
+        let happening = Happening::Over { status: JobStatus::Stopped, error: Some("its master died".into()) };
+        fold.add(&Record { at: fold.latest(), happening });
+    }
+    let report = fold.report_from(if with_attempts { 0 } else { usize::MAX }, fold.latest());
+    Ok(Look { is_stale: report.status == JobStatus::Running, report })
+}
+
+pub fn report_of(dir: &JobDir, with_attempts: bool) -> Result<Report, Failure> {
+    let Look { report, is_stale } =
+        block_on(async { look(dir, with_attempts).await.map_err(Failure::before_start) })?;
+    if is_stale {
+        console::say(OUT_OF_REACH);
+    }
+    Ok(report)
+}

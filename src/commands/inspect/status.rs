@@ -1,0 +1,88 @@
+//! `marla status`.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use marla_common::events::JobStatus;
+use marla_common::fs;
+use marla_common::job_dir::JobDir;
+use marla_common::report::Report;
+use marla_common::text::{printable, shown};
+use tokio::time::{Instant, sleep};
+
+use super::source::{Look, OUT_OF_REACH, find, look, report_of};
+use crate::commands::block_on;
+use crate::console::{self, Milestones};
+use crate::exit::Failure;
+use crate::summary;
+
+const REFRESH: Duration = Duration::from_millis(500);
+
+pub fn show(job: &Path, as_json: bool) -> Result<(), Failure> {
+    let dir = find(job).map_err(Failure::before_start)?;
+    let report = report_of(&dir, as_json)?;
+    if as_json {
+        let _ = std::io::stdout().write_all(&fs::to_json(&report));
+    } else {
+        console::print(&describe(&dir, &report));
+    }
+    Ok(())
+}
+
+fn describe(dir: &JobDir, report: &Report) -> String {
+    let contact = dir.read_claim(dir.last_epoch()).filter(|_| report.status == JobStatus::Running);
+    let page = contact.map(|contact| summary::page(&contact.page, &contact.host)).unwrap_or_default();
+    [summary::state(report), page, summary::details(report)].concat().join("\n")
+}
+
+/// Redraws the status on a terminal, and elsewhere prints a line now and then, until the job ends.
+pub fn watch(job: &Path) -> Result<(), Failure> {
+    block_on(async {
+        let dir = await_job(job).await;
+        let style =
+            ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let screen = ProgressBar::with_draw_target(None, ProgressDrawTarget::stdout()).with_style(style);
+        let (mut milestones, mut was_stale) = (Milestones::default(), false);
+        loop {
+            let asked = Instant::now();
+            let Look { report, is_stale } = look(&dir, false).await.map_err(Failure::before_start)?;
+            if report.status != JobStatus::Running {
+                screen.finish_and_clear();
+                console::print(&describe(&dir, &report));
+                return Ok(());
+            }
+            if !std::mem::replace(&mut was_stale, is_stale) && is_stale {
+                screen.suspend(|| console::say(OUT_OF_REACH));
+            }
+            if !screen.is_hidden() {
+                screen.set_message(printable(&describe(&dir, &report)));
+            } else if let Some(stage) = report.stages.iter().rfind(|stage| stage.start.is_some())
+                && milestones.is_due(stage, report.seconds)
+            {
+                let workers = report.nodes.iter().filter(|node| node.connected).count();
+                console::print(&format!(
+                    "{} {}",
+                    stage.name,
+                    summary::progress(stage, report.seconds, workers)
+                ));
+            }
+            // Folding a long log is work for the file server too.
+            sleep(REFRESH.max(asked.elapsed() * 4)).await;
+        }
+    })
+}
+
+async fn await_job(job: &Path) -> JobDir {
+    let mut has_said = false;
+    loop {
+        if let Ok(dir) = find(job) {
+            return dir;
+        }
+        if !std::mem::replace(&mut has_said, true) {
+            console::say(&format!("waiting for a job to start for {}", shown(job)));
+        }
+        sleep(REFRESH).await;
+    }
+}
