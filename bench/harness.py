@@ -1,6 +1,7 @@
 """Runs whole commands in turn, round after round, and prints their medians and ratios."""
 
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -15,6 +16,7 @@ CORES = len(os.sched_getaffinity(0))
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target"))
 MARLA = os.environ.get("MARLA", str(TARGET / "release" / "marla"))
 PYTHON = sys.executable
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
 
 Command = Sequence[str | Path]
 
@@ -60,6 +62,21 @@ def require_disk(gigabytes: float) -> None:
         sys.exit(f"this benchmark needs {gigabytes} GB in {Path.cwd()}, which has {free:.0f}; set TMPDIR")
 
 
+class SameOutput:
+    """Checks that every contender wrote what the first did. Those in `unordered` may write lines in any order."""
+
+    def __init__(self, *unordered: str) -> None:
+        self.unordered, self.first = unordered, b""
+
+    def __call__(self, name: str) -> None:
+        read = "cat out/part-*" if os.path.isdir("out") else "cat out"
+        script = f"{read} | LC_ALL=C sort | cksum" if name in self.unordered else f"{read} | cksum"
+        digest = subprocess.check_output(script, shell=True)
+        self.first = self.first or digest
+        if digest != self.first:
+            raise SystemExit(f"{name} wrote something else")
+
+
 def compare(
     title: str,
     contenders: dict[str, Command | str],
@@ -71,9 +88,10 @@ def compare(
     os.sync()
     samples: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
     for number in range(rounds):
-        for name, command in contenders.items():
+        # Whoever runs pays for the memory that the one before has just given back, so the order changes.
+        for name in random.Random(number).sample(list(contenders), len(contenders)) if number else contenders:
             remove(output)
-            samples[name].append(run(command))
+            samples[name].append(run(contenders[name]))
             if number == 0:
                 check(name)
     remove(output)

@@ -9,6 +9,7 @@ import master_load
 import matmul
 import nodes
 import programs
+import puma
 from harness import HERE, PYTHON, run
 
 
@@ -28,6 +29,10 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "stream": programs.stream,
     "sort": programs.sort,
     "word-count": programs.word_count,
+    "puma": puma.every_job,
+    "spark": puma.spark,
+    "tera-sort": puma.tera_sort,
+    "grep": puma.grep,
     "node-loss": nodes.loss,
     "policies": nodes.policies,
     "slow-node": nodes.slow_node,

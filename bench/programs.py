@@ -1,12 +1,22 @@
 """Users' programs, the shuffle and word-count, beside xargs, GNU parallel, HyperQueue, sort, awk and DuckDB."""
 
-import os
-import subprocess
 from pathlib import Path
 
-from harness import CORES, HERE, MARLA, PYTHON, Command, at_least, at_most, compare, require_disk, run
+from harness import (
+    CORES,
+    HERE,
+    MARLA,
+    PYTHON,
+    ROUNDS,
+    Command,
+    SameOutput,
+    at_least,
+    at_most,
+    compare,
+    require_disk,
+    run,
+)
 
-ROUNDS = int(os.environ.get("ROUNDS", "3"))
 TRUE = "/usr/bin/true"
 TAB = "\"$(printf '\\t')\""
 
@@ -17,20 +27,6 @@ def marla(*arguments: str) -> Command:
 
 def generate(size: str, name: str) -> None:
     run([MARLA, "gen", "text", f"--bytes={size}", "-o", name])
-
-
-class SameOutput:
-    """Checks that every contender wrote what the first did. Those in `unordered` may write lines in any order."""
-
-    def __init__(self, *unordered: str) -> None:
-        self.unordered, self.first = unordered, b""
-
-    def __call__(self, name: str) -> None:
-        script = "LC_ALL=C sort out | cksum" if name in self.unordered else "cksum < out"
-        digest = subprocess.check_output(script, shell=True)
-        self.first = self.first or digest
-        if digest != self.first:
-            raise SystemExit(f"{name} wrote something else")
 
 
 def each() -> None:
@@ -92,11 +88,14 @@ def word_count() -> None:
     contenders: dict[str, Command | str] = {
         "marla": marla("word-count", "in"),
         "DuckDB": [PYTHON, HERE / "peers" / "duckdb_word_count.py", "in", "out"],
-        "awk": "gawk -f count.awk in > out",
+        "gawk": "gawk -f count.awk in > out",
+        "mawk": "mawk -f count.awk in > out",
     }
-    same = SameOutput("awk")
+    same = SameOutput("gawk", "mawk")
     timings = compare("word-count over 1 GB", contenders, ROUNDS, same)
-    at_least("speed over awk", timings["awk"].seconds / timings["marla"].seconds, 5)
+    at_least(
+        "speed over the faster awk", min(timings["gawk"].seconds, timings["mawk"].seconds) / timings["marla"].seconds, 5
+    )
     at_least("speed over DuckDB", timings["DuckDB"].seconds / timings["marla"].seconds, 1)
     run("tr -s ' ' '\\n' < in | grep . | sort -S 8G | uniq -c | awk '{ print $2 \"\\t\" $1 }' > out")
     same("coreutils")

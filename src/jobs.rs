@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Args, Subcommand, value_parser};
 use marla_common::text::{OsText, parse_size};
-use marla_jobs::{MOST_REDUCERS, each, matmul, stream, word_count};
+use marla_jobs::{MOST_REDUCERS, each, matmul, stream};
 use marla_splitter::Format;
 
 use crate::commands::run::run_job;
 use crate::exit::Failure;
 use crate::run_options::{OutputArg, RunArgs, Traits};
+use crate::rust_jobs::{self, RustJobCommand};
 
 #[derive(Subcommand)]
 pub enum JobCommand {
@@ -53,22 +54,8 @@ pub enum JobCommand {
         #[command(flatten)]
         run: RunArgs,
     },
-    /// Count each word; the output is word, tab, count, in byte order
-    #[command(after_help = "Example:\n  marla run word-count text.txt -o counts.txt")]
-    WordCount {
-        /// Files, folders or quoted globs; plain, gzip, zstd or bzip2
-        #[arg(required = true, value_name = "IN")]
-        inputs: Vec<PathBuf>,
-        #[command(flatten)]
-        output: OutputArg,
-        /// How many partitions are summed apart [default: by the input's size]
-        #[arg(long, value_name = "R", value_parser = value_parser!(u32).range(1..=i64::from(MOST_REDUCERS)))]
-        reducers: Option<u32>,
-        #[command(flatten)]
-        chunks: ChunkArg,
-        #[command(flatten)]
-        run: RunArgs,
-    },
+    #[command(flatten)]
+    Rust(RustJobCommand),
 }
 
 #[derive(Args)]
@@ -180,10 +167,6 @@ pub fn run(command: JobCommand) -> Result<(), Failure> {
                 each::prepare(&list, command, output.resolve()?, run.runs_here())
             })
         }
-        JobCommand::WordCount { inputs, output, reducers, chunks, run } => {
-            run_job(&run, Traits::default(), || {
-                word_count::prepare(&inputs, output.resolve()?, reducers, chunks.chunk_size)
-            })
-        }
+        JobCommand::Rust(command) => rust_jobs::run(command),
     }
 }

@@ -1,7 +1,13 @@
 //! marla: MapReduce and bag-of-tasks for shared filesystems and unequal, unreliable nodes.
 //!
-//! This package is the command line: it parses, prints, and wires a job to the master and its workers.
-//! Only [`main`] is public.
+//! To write a job, implement [`MapReduce`], name it in a [`Job`], and hand that to [`main`]. The program is then
+//! marla's whole command line, master and worker, with your job beside the built-in ones.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/word_count.rs")]
+//! ```
+
+#![warn(missing_docs)]
 
 mod cli;
 mod cluster_file;
@@ -13,6 +19,7 @@ mod jobs;
 mod launch;
 mod machine;
 mod run_options;
+mod rust_jobs;
 mod summary;
 mod takeover;
 
@@ -20,21 +27,25 @@ use std::process::ExitCode;
 
 use cli::Command;
 use exit::Failure;
+pub use marla_jobs::api::{Emitter, Job, MapReduce, Output, Record, Result, Setup, Values};
 
-/// Runs marla's command line with this process's arguments.
-pub fn main() -> ExitCode {
-    match parse(std::env::args_os().collect()).and_then(execute) {
+/// Runs marla's command line with this process's arguments, and these jobs beside its own.
+///
+/// Workers are started from the same executable, so call it first thing, with the same jobs in every process.
+pub fn main(extra_jobs: impl IntoIterator<Item = Job>) -> ExitCode {
+    let registered = rust_jobs::register(extra_jobs.into_iter().collect()).map_err(Failure::before_start);
+    match registered.and_then(|()| parse(std::env::args_os().collect())).and_then(execute) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
     }
 }
 
-fn parse(arguments: Vec<std::ffi::OsString>) -> Result<Command, Failure> {
+fn parse(arguments: Vec<std::ffi::OsString>) -> std::result::Result<Command, Failure> {
     let arguments = config::expand(commands::streaming::respell(arguments)).map_err(Failure::before_start)?;
     Ok(<cli::Cli as clap::Parser>::parse_from(arguments).command)
 }
 
-fn execute(command: Command) -> Result<(), Failure> {
+fn execute(command: Command) -> std::result::Result<(), Failure> {
     match command {
         Command::Demo => commands::demo::run(),
         Command::Gen(generator) => commands::generate::run(generator),

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    marla::main()
+    marla::main([])
 }

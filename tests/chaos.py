@@ -22,12 +22,31 @@ INPUTS = [
     "gen matrices --count 3000 --seed 1 -o A.npy",
     "gen matrices --count 3000 --seed 2 -o B.npy",
     "gen text --bytes 4MB -o text.txt",
+    "gen text --bytes 1MB --seed 1 -o short.txt",
+    "gen movies --bytes 2MB -o movies.txt",
+    "gen edges --bytes 2MB -o edges.txt",
+    "gen keys --bytes 2MB -o keys.txt",
+    "gen records --count 20000 -o records.txt",
+    "run k-means movies.txt --iterations 1 -q -o centroids.txt",
+    "run sequence-count short.txt -q -o sequences.txt",
 ]
 JOBS = [
     "matmul ../A.npy ../B.npy",
     "matmul ../A.npy ../B.npy --verify",
     "stream ../text.txt --mapper cat --combiner uniq --reducer uniq --reducers 5 --buffer-size 100kB",
     "word-count ../text.txt --reducers 4",
+    "k-means ../movies.txt --iterations 2 --reducers 4",
+    "tera-sort ../records.txt --reducers 5 --verify",
+    "term-vector ../text.txt ../short.txt --reducers 3",
+    "grep ../text.txt --pattern t[a-z]+ --reducers 3",
+    "histogram-ratings ../movies.txt --reducers 2",
+    "histogram-movies ../movies.txt --reducers 2",
+    "classification ../movies.txt --centroids ../centroids.txt --reducers 4",
+    "inverted-index ../text.txt ../short.txt --reducers 4",
+    "sequence-count ../short.txt --reducers 4",
+    "self-join ../keys.txt --reducers 4",
+    "adjacency-list ../edges.txt --reducers 4",
+    "ranked-inverted-index ../sequences.txt --reducers 4",
 ]
 SCHEDULES = ["", "", "--tasks 40", "--policy static --speculate on", "--policy actcap"]
 CLUSTER = 'rate = "2500kB"\n[[nodes]]\nname = "w"\ncount = 3\ncores = 1\n'
@@ -142,7 +161,7 @@ def try_seed(marla: str, workers: str, root: Path, seed: int) -> Counter[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=12)
+    parser.add_argument("--runs", type=int, default=len(JOBS))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--marla", default=os.environ.get("MARLA", Path(__file__).parents[1] / "target/debug/marla"))

@@ -33,6 +33,7 @@ pub fn add_counters(counters: &mut Counters, more: &Counters) {
 
 /// The name of the stage that does a job's main work.
 pub const MAP: &str = "map";
+pub const VERIFY: &str = "verify";
 
 /// What a stage's units ask of the scheduler.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,6 +2,9 @@
 //!
 //! Cores append checksummed blocks to their attempt's file. A piece is an index of its blocks, appended last.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fs::OpenOptions;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -69,6 +72,12 @@ pub struct Block {
     pub run: u32,
 }
 
+impl Block {
+    pub fn of(bytes: &[u8], offset: u64, partition: u32, run: u32) -> Self {
+        Self { offset, checksum: checksum(0, bytes), length: bytes.len() as u64, partition, run }
+    }
+}
+
 /// Leaves offsets out: they depend on the schedule, and a wrong one fails its block's checksum.
 fn index_checksum(blocks: &[Block]) -> u64 {
     blocks.iter().fold(0, |sum, block| checksum(sum, bytemuck::bytes_of(&Block { offset: 0, ..*block })))
@@ -115,6 +124,8 @@ pub struct PieceWriter<'a> {
     file: &'a AttemptFile,
     /// The `corrupt` fault: a byte changes between the checksum and the disk.
     corrupts: bool,
+    /// With it, the byte changes before the checksum, so that only `--verify` can tell.
+    pub hides_corruption: bool,
     blocks: Vec<Block>,
     pending: Vec<u8>,
 }
@@ -123,27 +134,36 @@ impl<'a> PieceWriter<'a> {
     const STREAM_BLOCK: usize = 256 << 10;
 
     pub fn new(file: &'a AttemptFile, corrupts: bool) -> Self {
-        Self { file, corrupts, blocks: Vec::new(), pending: Vec::new() }
+        Self { file, corrupts, hides_corruption: false, blocks: Vec::new(), pending: Vec::new() }
     }
 
     pub fn block(&mut self, partition: u32, run: u32, bytes: &[u8]) -> Result<()> {
-        let offset = match bytes {
+        let stored: Cow<'_, [u8]> = match bytes {
             [] => return Ok(()),
-            [first, rest @ ..] if self.corrupts => self.file.append(&[&[!first], rest].concat())?,
-            _ => self.file.append(bytes)?,
+            [first, rest @ ..] if self.corrupts => [&[!first], rest].concat().into(),
+            _ => bytes.into(),
         };
-        self.blocks.push(Block {
+        let offset = self.file.append(&stored)?;
+        self.blocks.push(Block::of(
+            if self.hides_corruption { &stored } else { bytes },
             offset,
-            checksum: checksum(0, bytes),
-            length: bytes.len() as u64,
             partition,
             run,
-        });
+        ));
         Ok(())
     }
 
     /// Appends to partition 0, in blocks whose bounds do not depend on how the bytes arrive.
-    pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+    #[inline]
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        if self.pending.len() + bytes.len() >= Self::STREAM_BLOCK {
+            return self.write_across_blocks(bytes);
+        }
+        self.pending.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn write_across_blocks(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
             let (part, rest) = bytes.split_at(bytes.len().min(Self::STREAM_BLOCK - self.pending.len()));
             bytes = rest;
@@ -202,6 +222,10 @@ impl Pieces {
         &self.pieces
     }
 
+    pub fn size(&self) -> u64 {
+        self.pieces.iter().map(|piece| piece.size).sum()
+    }
+
     fn read(&self, unit: Unit, buffer: &mut [u8], offset: u64) -> Result<()> {
         let attempt = self.pieces[unit as usize].attempt;
         let path = || attempt_path(&self.scratch, attempt);
@@ -236,6 +260,13 @@ impl Pieces {
             Ok(())
         } else {
             Err(Error::damaged(self.stage, vec![unit]))
+        }
+    }
+
+    /// Gives the pieces' space back. Their files stay, empty, because a missing file is waited for.
+    pub fn release(&self) {
+        for attempt in self.pieces.iter().map(|piece| piece.attempt).collect::<BTreeSet<_>>() {
+            let _ = OpenOptions::new().write(true).truncate(true).open(attempt_path(&self.scratch, attempt));
         }
     }
 

@@ -9,14 +9,14 @@ use marla_common::spec::{JobSpec, Output, to_value};
 use marla_common::text::OsText;
 use marla_common::{Error, Result, checksum};
 use marla_shuffle::{Merge, Records};
-use marla_splitter::{Chunk, Format, Hidden, Reading, default_chunk_size, find_inputs};
+use marla_splitter::{Chunk, Format, Hidden, Origin, Reading, default_chunk_size, find_inputs};
 use serde::{Deserialize, Serialize};
 
 use crate::Prepared;
 use crate::pipeline::lines::Lines;
 use crate::pipeline::{self, Pipeline, Steps, Work};
 use crate::programs::lookup::Programs;
-use crate::programs::{Consume, Dialect, Feed, Run, Shuffling};
+use crate::programs::{Consume, Dialect, Feed, Run, Shuffling, Stdin};
 
 pub const KIND: &str = "stream";
 
@@ -80,9 +80,13 @@ struct Stream {
 }
 
 pub fn executor(context: StageContext) -> Result<Box<dyn Execute>> {
-    pipeline::executor(context, |stage| {
+    pipeline::executor(context, |stage, _| {
         let job = &stage.manifest.job;
-        Ok(Stream { commands: job.commands()?, settings: job.settings()?, shuffling: Shuffling::default() })
+        Ok(Box::new(Stream {
+            commands: job.commands()?,
+            settings: job.settings()?,
+            shuffling: Shuffling::default(),
+        }))
     })
 }
 
@@ -119,7 +123,11 @@ impl Steps for Stream {
             let prefix = self.settings.header_prefix.as_ref().filter(|_| work.unit.unit > 0);
             let mut header = HeaderFilter { prefix: prefix.map(OsText::bytes), matched: 0 };
             let run = run("mapper", &self.commands.mapper, work);
-            run.finish(work.stage, work.unit, &mut work.counters, Some(&mut chunk.bytes), &mut |bytes| {
+            let file =
+                work.input.as_deref().filter(|input| chunk.origin == Origin::Verbatim && !input.is_placed());
+            let stretch = file.map(|input| (input.file().handle(), chunk.range.clone()));
+            let stdin = Stdin { bytes: &mut chunk.bytes, stretch };
+            run.finish(work.stage, work.unit, &mut work.counters, Some(stdin), &mut |bytes| {
                 header.pass(bytes, output)
             })?;
             header.finish(output)
@@ -133,7 +141,7 @@ impl Steps for Stream {
                     work.stage,
                     work.unit,
                     &mut work.counters,
-                    Some(&mut Feed::new(records, self)),
+                    Some(Stdin::of(&mut Feed::new(records, self))),
                     output,
                 )
             }
@@ -165,7 +173,7 @@ impl Steps for Stream {
             work.stage,
             work.unit,
             &mut work.counters,
-            Some(&mut Feed::new(records, self)),
+            Some(Stdin::of(&mut Feed::new(records, self))),
             &mut |bytes| piece.write(bytes),
         )
     }

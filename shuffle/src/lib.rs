@@ -1,17 +1,21 @@
 //! Partition, sort, spill and merge, in bounded memory.
 //!
-//! Records are ordered by their keys, bytewise, and equal keys keep the order in which they came. The
-//! memory budget never shows in that order. Internal to marla: any release may change it.
+//! Records are ordered by their keys, bytewise, and equal keys as `Ties` says. The memory budget never
+//! shows in that order. Internal to marla: any release may change it.
 
 mod merge;
+mod ranges;
 mod record;
 mod sort;
 mod spill;
+mod tally;
 
 pub use merge::{Merge, Run, merge, runs_of};
-pub use record::{Records, RunWriter, Sink};
+pub use ranges::Ranges;
+pub use record::{Records, Sink, Ties};
 pub use sort::Sorter;
 pub use spill::Spill;
+pub use tally::Tally;
 
 #[cfg(test)]
 mod tests {
@@ -23,25 +27,30 @@ mod tests {
 
     type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
 
-    fn shuffled(pairs: &Pairs, partition: u32, sort_budget: usize, merge_budget: usize) -> Pairs {
+    fn shuffled(
+        pairs: &Pairs,
+        ties: Ties,
+        partition: u32,
+        (sort_budget, merge_budget): (usize, usize),
+    ) -> Pairs {
         let folder = tempfile::tempdir().unwrap();
-        let (mut sorter, mut spill) = (Sorter::new(sort_budget), Spill::new(folder.path()));
+        let (mut sorter, mut spill) = (Sorter::new(sort_budget, ties), Spill::new(folder.path()));
         for (key, value) in pairs {
-            sorter.push(key.len() as u32 % 2, key, value, &mut spill).unwrap();
+            sorter.push(key.len() as u32 % 2, (key, value), 1, &mut spill).unwrap();
         }
         sorter.spill(&mut spill).unwrap();
         let runs = Spill::runs(&Arc::new(spill), partition);
-        let mut merged = merge(runs, merge_budget, folder.path(), &|| Ok(())).unwrap();
+        let mut merged = merge(runs, ties, merge_budget, folder.path(), &|| Ok(())).unwrap();
         let mut all = Vec::new();
         while let Some((key, value)) = merged.current() {
-            all.push((key.to_vec(), value.to_vec()));
+            all.extend(vec![(key.to_vec(), value.to_vec()); merged.repeats() as usize]);
             merged.advance().unwrap();
         }
         all
     }
 
     #[test]
-    fn any_budget_gives_the_order_of_a_stable_sort() {
+    fn any_budget_gives_the_order_of_a_stable_sort_or_of_a_sort_by_value() {
         let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
         for round in 0..60 {
             // Few letters and shared starts: ties, prefixes, and zeros at the ends of keys.
@@ -52,12 +61,14 @@ mod tests {
                 (stem.iter().copied().chain(tail).collect(), value.into_bytes())
             };
             let pairs: Pairs = (0..round * 40).map(&mut pair).collect();
-            for (sort_budget, merge_budget) in [(1 << 24, 1 << 24), (5000, 1 << 24), (3000, 0), (0, 2000)] {
+            for budgets in [(1 << 24, 1 << 24), (5000, 1 << 24), (3000, 0), (0, 2000)] {
                 let partition = round as u32 % 2;
                 let mut expected: Pairs =
                     pairs.iter().filter(|(key, _)| key.len() as u32 % 2 == partition).cloned().collect();
                 expected.sort_by(|a, b| a.0.cmp(&b.0));
-                assert!(shuffled(&pairs, partition, sort_budget, merge_budget) == expected, "round {round}");
+                assert!(shuffled(&pairs, Ties::InOrder, partition, budgets) == expected, "round {round}");
+                expected.sort();
+                assert!(shuffled(&pairs, Ties::ByValue, partition, budgets) == expected, "round {round}");
             }
         }
     }

@@ -1,5 +1,7 @@
 //! The many-way merge. It reads by offset through a few shared handles, so the open-file limit does not bound it.
 
+use std::cmp::Ordering;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -7,7 +9,7 @@ use std::sync::Arc;
 use marla_common::piece::{Block, Pieces};
 use marla_common::{Error, Result, Unit};
 
-use crate::record::{Records, RunWriter, continues, decode, digit};
+use crate::record::{Records, RunWriter, Ties, continues, decode, digit};
 use crate::spill::Spill;
 
 #[derive(Clone)]
@@ -53,6 +55,7 @@ struct Cursor {
     block: Vec<u8>,
     key: Range<usize>,
     value: Range<usize>,
+    repeats: u64,
 }
 
 /// Above every digit.
@@ -72,12 +75,18 @@ impl Cursor {
             }
             self.value.end = 0;
         }
-        (self.key, self.value) = decode(&self.block, self.value.end);
+        (self.key, self.value, self.repeats) = decode(&self.block, self.value.end);
         Ok(digit(self.key(), 0))
     }
 
+    #[inline]
     fn key(&self) -> &[u8] {
         &self.block[self.key.clone()]
+    }
+
+    #[inline]
+    fn value(&self) -> &[u8] {
+        &self.block[self.value.clone()]
     }
 }
 
@@ -86,18 +95,21 @@ type Player = (u64, usize);
 
 /// A tree of losers: each record costs one comparison for each of its levels.
 pub struct Merge {
+    ties: Ties,
     cursors: Vec<Cursor>,
     /// The winner first. The children of node n are 2n and 2n + 1, and cursor c is the leaf `cursors.len() + c`.
     tree: Vec<Player>,
 }
 
 impl Merge {
-    fn new(runs: Vec<Run>) -> Result<Self> {
-        let mut cursors: Vec<_> =
-            runs.into_iter().map(|run| Cursor { run, block: Vec::new(), key: 0..0, value: 0..0 }).collect();
+    fn new(runs: Vec<Run>, ties: Ties) -> Result<Self> {
+        let mut cursors: Vec<_> = runs
+            .into_iter()
+            .map(|run| Cursor { run, block: Vec::new(), key: 0..0, value: 0..0, repeats: 0 })
+            .collect();
         let leaves = Error::collect_damage(cursors.iter_mut().map(Cursor::advance))?.into_iter().zip(0..);
         let count = cursors.len();
-        let mut merge = Self { cursors, tree: vec![(ENDED, 0); count.max(1)] };
+        let mut merge = Self { ties, cursors, tree: vec![(ENDED, 0); count.max(1)] };
         let mut winners: Vec<Player> = std::iter::repeat_n((ENDED, 0), count).chain(leaves).collect();
         for node in (1..count).rev() {
             let (left, right) = (winners[2 * node], winners[2 * node + 1]);
@@ -108,13 +120,26 @@ impl Merge {
         Ok(merge)
     }
 
-    /// Of equal keys, the earlier run's goes first.
+    /// How many equal records the current one stands for.
+    #[inline]
+    pub fn repeats(&self) -> u64 {
+        self.cursors[self.tree[0].1].repeats
+    }
+
     #[inline]
     fn precedes(&self, a: Player, b: Player) -> bool {
-        if a.0 == b.0 && continues(a.0) {
-            (self.cursors[a.1].key(), a.1) < (self.cursors[b.1].key(), b.1)
+        if a.0 == b.0 { self.order_of_tie(a.0, a.1, b.1).is_lt() } else { a.0 < b.0 }
+    }
+
+    /// When all else is equal, the earlier run's record goes first.
+    fn order_of_tie(&self, digit: u64, a: usize, b: usize) -> Ordering {
+        let (first, second) = (&self.cursors[a], &self.cursors[b]);
+        let has_values = self.ties == Ties::ByValue && !(first.value.is_empty() && second.value.is_empty());
+        let keys = if continues(digit) { first.key().cmp(second.key()) } else { Ordering::Equal };
+        if keys.is_eq() && has_values && digit != ENDED {
+            first.value().cmp(second.value()).then(a.cmp(&b))
         } else {
-            a < b
+            keys.then(a.cmp(&b))
         }
     }
 }
@@ -123,9 +148,7 @@ impl Records for Merge {
     #[inline]
     fn current(&self) -> Option<(&[u8], &[u8])> {
         let (digit, winner) = self.tree[0];
-        (digit != ENDED)
-            .then(|| &self.cursors[winner])
-            .map(|cursor| (cursor.key(), &cursor.block[cursor.value.clone()]))
+        (digit != ENDED).then(|| &self.cursors[winner]).map(|cursor| (cursor.key(), cursor.value()))
     }
 
     #[inline]
@@ -135,8 +158,12 @@ impl Records for Merge {
         let mut node = (self.cursors.len() + place) / 2;
         while node > 0 {
             let rival = self.tree[node];
-            (winner, self.tree[node]) =
-                if self.precedes(rival, winner) { (rival, winner) } else { (winner, rival) };
+            // Who wins is a coin toss, so a branch would be mispredicted half the time.
+            let loses = self.precedes(rival, winner);
+            let choose = |a: Player, b: Player| {
+                (select_unpredictable(loses, a.0, b.0), select_unpredictable(loses, a.1, b.1))
+            };
+            (winner, self.tree[node]) = (choose(rival, winner), choose(winner, rival));
             node /= 2;
         }
         self.tree[0] = winner;
@@ -148,6 +175,7 @@ impl Records for Merge {
 /// `folder`; `ensure_wanted` is asked now and then whether to go on.
 pub fn merge(
     mut runs: Vec<Run>,
+    ties: Ties,
     budget: usize,
     folder: &Path,
     ensure_wanted: &dyn Fn() -> Result<()>,
@@ -163,9 +191,9 @@ pub fn merge(
             if group.is_empty() {
                 break;
             }
-            let (mut merged, mut writer) = (Merge::new(group)?, RunWriter::new(&mut spill, number));
+            let (mut merged, mut writer) = (Merge::new(group, ties)?, RunWriter::new(&mut spill, number));
             while let Some((key, value)) = merged.current() {
-                writer.push(0, key, value)?;
+                writer.push(0, key, value, merged.repeats())?;
                 merged.advance()?;
                 ensure_wanted()?;
             }
@@ -173,5 +201,5 @@ pub fn merge(
         }
         runs = Arc::new(spill).runs(0);
     }
-    Merge::new(runs)
+    Merge::new(runs, ties)
 }

@@ -8,6 +8,15 @@ use marla_common::piece::PieceWriter;
 /// A merge holds one block of each run, so this sets how many runs fit in its budget.
 pub const BLOCK: usize = 64 << 10;
 
+/// The order of records with equal keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ties {
+    /// As they came. No record has repeats.
+    InOrder,
+    /// Bytewise by value. Equal records may be stored once, with their number as its repeats.
+    ByValue,
+}
+
 /// Sorted records, one at a time.
 pub trait Records {
     /// The key and the value; `None` after the last.
@@ -26,32 +35,44 @@ impl Sink for PieceWriter<'_> {
     }
 }
 
-pub fn encode(bytes: &mut Vec<u8>, key: &[u8], value: &[u8]) {
-    for mut length in [key.len(), value.len()] {
-        while length >= 0x80 {
-            bytes.push(length as u8 | 0x80);
-            length >>= 7;
-        }
-        bytes.push(length as u8);
+#[inline]
+fn encode_number(bytes: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        bytes.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    bytes.push(number as u8);
+}
+
+/// The lowest bit of the first number says whether a count of repeats follows the lengths.
+#[inline]
+pub fn encode(bytes: &mut Vec<u8>, key: &[u8], value: &[u8], repeats: u64) {
+    encode_number(bytes, (key.len() as u64) << 1 | u64::from(repeats > 1));
+    encode_number(bytes, value.len() as u64);
+    if repeats > 1 {
+        encode_number(bytes, repeats);
     }
     bytes.extend_from_slice(key);
     bytes.extend_from_slice(value);
 }
 
-/// Where the key and the value of the record at `at` lie. The bytes are our own, or have passed their checksum.
+/// Where the key and the value of the record at `at` lie, and its repeats. The bytes are our own, or have passed
+/// their checksum.
 #[inline]
-pub fn decode(bytes: &[u8], mut at: usize) -> (Range<usize>, Range<usize>) {
-    let [key, value] = [(); 2].map(|()| {
-        let (mut length, mut shift) = (0, 0);
+pub fn decode(bytes: &[u8], mut at: usize) -> (Range<usize>, Range<usize>, u64) {
+    let mut number = || {
+        let (mut number, mut shift) = (0, 0);
         loop {
-            length |= usize::from(bytes[at] & 0x7f) << shift;
+            number |= u64::from(bytes[at] & 0x7f) << shift;
             (at, shift) = (at + 1, shift + 7);
             if bytes[at - 1] < 0x80 {
-                return length;
+                return number;
             }
         }
-    });
-    (at..at + key, at + key..at + key + value)
+    };
+    let (first, value) = (number(), number() as usize);
+    let (key, repeats) = ((first >> 1) as usize, if first & 1 == 1 { number() } else { 1 });
+    (at..at + key, at + key..at + key + value, repeats)
 }
 
 /// Seven bytes of the key from `depth` on, then how many there were, or 8 if more follow.
@@ -84,12 +105,13 @@ impl<'a> RunWriter<'a> {
         Self { sink, run, partition: 0, block: Vec::with_capacity(BLOCK) }
     }
 
-    pub fn push(&mut self, partition: u32, key: &[u8], value: &[u8]) -> Result<()> {
+    #[inline]
+    pub fn push(&mut self, partition: u32, key: &[u8], value: &[u8], repeats: u64) -> Result<()> {
         if partition != self.partition || self.block.len() + key.len() + value.len() + 4 > BLOCK {
             self.flush()?;
             self.partition = partition;
         }
-        encode(&mut self.block, key, value);
+        encode(&mut self.block, key, value, repeats);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use marla_common::Result;
 
-use crate::record::{Records, RunWriter, Sink, continues, decode, digit, encode};
+use crate::record::{Records, RunWriter, Sink, Ties, continues, decode, digit, encode};
 
 /// The partition, a digit of the key, and the record's offset. Sorting these as numbers is stable.
 type Entry = u128;
@@ -11,8 +11,17 @@ fn entry(partition: u32, digit: u64, offset: u32) -> Entry {
     u128::from(partition) << 96 | u128::from(digit) << 32 | u128::from(offset)
 }
 
+const BATCH: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Key,
+    Value,
+}
+
 pub struct Sorter {
     budget: usize,
+    ties: Ties,
     records: Vec<u8>,
     entries: Vec<Entry>,
     /// The most bytes that each of the two has held, and so keeps resident.
@@ -23,10 +32,11 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    pub fn new(budget: usize) -> Self {
+    pub fn new(budget: usize, ties: Ties) -> Self {
         // Offsets must fit in an entry.
         Self {
             budget: budget.min(2 << 30),
+            ties,
             records: Vec::new(),
             entries: Vec::new(),
             touched: [0; 2],
@@ -58,40 +68,51 @@ impl Sorter {
 
     /// A record larger than the budget is a run of its own.
     #[inline]
-    pub fn push(&mut self, partition: u32, key: &[u8], value: &[u8], sink: &mut dyn Sink) -> Result<()> {
+    pub fn push(
+        &mut self,
+        partition: u32,
+        (key, value): (&[u8], &[u8]),
+        repeats: u64,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         if self.records.len() + (self.entries.len() + 2) * size_of::<Entry>() + key.len() + value.len()
             > self.budget
         {
             self.spill(sink)?;
         }
         self.entries.push(entry(partition, digit(key, 0), self.records.len() as u32));
-        encode(&mut self.records, key, value);
+        encode(&mut self.records, key, value, repeats);
         Ok(())
     }
 
     /// Sorts by one digit, then each group of ties by the next, so that comparisons never chase a pointer.
     pub fn sort(&mut self) {
-        let mut unsorted = vec![(0..self.entries.len(), 0)];
-        while let Some((range, depth)) = unsorted.pop() {
+        let mut unsorted = vec![(0..self.entries.len(), Part::Key, 0)];
+        while let Some((range, part, depth)) = unsorted.pop() {
             let mut start = range.start;
             let entries = &mut self.entries[range];
-            for slot in entries.iter_mut().filter(|_| depth > 0) {
-                let (key, _) = decode(&self.records, *slot as u32 as usize);
-                *slot = entry((*slot >> 96) as u32, digit(&self.records[key], depth), *slot as u32);
+            for slot in entries.iter_mut().filter(|_| (part, depth) != (Part::Key, 0)) {
+                let (key, value, _) = decode(&self.records, *slot as u32 as usize);
+                let bytes = &self.records[if part == Part::Key { key } else { value }];
+                *slot = entry((*slot >> 96) as u32, digit(bytes, depth), *slot as u32);
             }
             entries.sort_unstable();
             for ties in entries.chunk_by(|a, b| a >> 32 == b >> 32) {
+                let range = start..start + ties.len();
+                start = range.end;
                 if ties.len() > 1 && continues((ties[0] >> 32) as u64) {
-                    unsorted.push((start..start + ties.len(), depth + 7));
+                    unsorted.push((range, part, depth + 7));
+                } else if ties.len() > 1 && (self.ties, part) == (Ties::ByValue, Part::Key) {
+                    unsorted.push((range, Part::Value, 0));
                 }
-                start += ties.len();
             }
         }
     }
 
-    fn record(&self, entry: Entry) -> (&[u8], &[u8]) {
-        let (key, value) = decode(&self.records, entry as u32 as usize);
-        (&self.records[key], &self.records[value])
+    #[inline]
+    fn record(&self, entry: Entry) -> ((&[u8], &[u8]), u64) {
+        let (key, value, repeats) = decode(&self.records, entry as u32 as usize);
+        ((&self.records[key], &self.records[value]), repeats)
     }
 
     /// Writes what it holds as the next run of each partition.
@@ -101,14 +122,19 @@ impl Sorter {
         }
         self.sort();
         let mut writer = RunWriter::new(sink, self.runs);
-        for batch in self.entries.chunks(32) {
-            // Touching the records first lets their cache misses overlap.
-            std::hint::black_box(
-                batch.iter().fold(0, |any, &entry| any | self.records[entry as u32 as usize]),
-            );
-            for &entry in batch {
-                let (key, value) = self.record(entry);
-                writer.push((entry >> 96) as u32, key, value)?;
+        let mut earlier_repeats = 0;
+        for (place, &entry) in self.entries.iter().enumerate() {
+            if place % BATCH == 0 {
+                // Touching the records first lets their cache misses overlap.
+                let batch = self.entries[place..].iter().take(BATCH).map(|&entry| entry as u32 as usize);
+                let touch = |at: usize| self.records[at] | self.records.get(at + 64).unwrap_or(&0);
+                std::hint::black_box(batch.fold(0, |any, at| any | touch(at)));
+            }
+            let (pair, repeats) = self.record(entry);
+            let is_same = |&next: &Entry| next >> 32 == entry >> 32 && self.record(next).0 == pair;
+            earlier_repeats += repeats;
+            if self.ties == Ties::InOrder || !self.entries.get(place + 1).is_some_and(is_same) {
+                writer.push((entry >> 96) as u32, pair.0, pair.1, std::mem::take(&mut earlier_repeats))?;
             }
         }
         writer.flush()?;
@@ -118,10 +144,10 @@ impl Sorter {
     }
 }
 
-/// After `sort`.
+/// After `sort`, and without repeats.
 impl Records for Sorter {
     fn current(&self) -> Option<(&[u8], &[u8])> {
-        self.entries.get(self.next).map(|&entry| self.record(entry))
+        self.entries.get(self.next).map(|&entry| self.record(entry).0)
     }
 
     fn advance(&mut self) -> Result<()> {

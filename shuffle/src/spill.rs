@@ -48,13 +48,7 @@ impl Sink for Spill {
         };
         file.write_all(bytes).doing("spill to", &self.folder)?;
         let offset = self.blocks.last().map_or(0, |last| last.offset + last.length);
-        self.blocks.push(Block {
-            offset,
-            checksum: checksum(0, bytes),
-            length: bytes.len() as u64,
-            partition,
-            run,
-        });
+        self.blocks.push(Block::of(bytes, offset, partition, run));
         Ok(())
     }
 }

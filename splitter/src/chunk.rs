@@ -41,10 +41,22 @@ pub struct Cutter {
     chunks: u64,
 }
 
+/// How a chunk's bytes relate to its range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// They are that range of the file.
+    Verbatim,
+    /// They have gained a header or a last line end.
+    Amended,
+    /// They are not in the file as such.
+    Unpacked,
+}
+
 pub struct Chunk {
     pub input: usize,
     /// Where its records lie in the file, or in the unpacked file.
     pub range: Range<u64>,
+    pub origin: Origin,
     pub bytes: Box<dyn Read>,
 }
 
@@ -148,6 +160,12 @@ impl Cutter {
         let (format, number) = (file.survey.format, unit - file.first);
         let data = file.unpacked(passes)?.unwrap_or(data);
         let mut range = file.nominal(number);
+        let mut origin = match format {
+            _ if file.survey.compression.is_some() => Origin::Unpacked,
+            Format::Csv | Format::Npy if !file.survey.is_whole => Origin::Amended,
+            _ => Origin::Verbatim,
+        };
+        let stored = data.clone();
         let mut bytes: Box<dyn Read> = match (format, passes.zip(file.pass)) {
             _ if file.survey.is_whole => open_plain(data, file.survey.compression, input)?,
             (Format::Csv, Some((pieces, pass))) => {
@@ -171,9 +189,12 @@ impl Cutter {
             && range.end == file.size
             && self.files.last().is_some_and(|last| last.first != file.first)
         {
+            if origin == Origin::Verbatim && !ends_a_line(&*stored)? {
+                origin = Origin::Amended;
+            }
             bytes = Box::new(Terminated { bytes, last: b'\n' });
         }
-        Ok(Some(Chunk { input: file.input, range, bytes }))
+        Ok(Some(Chunk { input: file.input, range, origin, bytes }))
     }
 }
 
@@ -204,6 +225,11 @@ fn array_slice(data: Arc<dyn ReadAt>, file: &CutFile, number: u64, name: &str) -
         .map(move |stretch| start + (stretch * rows + first) * width..start + (stretch * rows + end) * width);
     header.shape[0] = end - first;
     Ok(Box::new(Cursor::new(header.to_bytes()).chain(Slice::of_many(data, ranges))))
+}
+
+fn ends_a_line(data: &dyn ReadAt) -> Result<bool> {
+    let mut last = [0];
+    data.read_exact_at(&mut last, data.size().saturating_sub(1)).map(|()| last == *b"\n")
 }
 
 /// Ends a file's last line, so that it is not joined to the first of the next file.

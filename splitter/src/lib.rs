@@ -17,9 +17,10 @@ mod slice;
 mod survey;
 
 pub use boundary::LONGEST_RECORD;
-pub use chunk::{Chunk, Cutter, describe_range};
+pub use chunk::{Chunk, Cutter, Origin, describe_range};
 pub use encoding::ensure_not_utf16;
 pub use equal::equal_parts;
 pub use find::{Hidden, find_inputs};
 pub use format::Format;
+pub use slice::Slice;
 pub use survey::{Reading, Survey, default_chunk_size};

@@ -66,7 +66,7 @@ pub fn ensure_whole_records(size: u64, record: u64, name: &str) -> Result<()> {
         "{name} ends inside a record: its {} bytes are no multiple of {record}",
         grouped(size)
     ))
-    .hint("check the size in --format fixed:N, and that the file is complete"))
+    .hint("check that the file is complete, and that its records have that size (stream's --format fixed:N)"))
 }
 
 impl Survey {

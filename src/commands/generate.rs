@@ -28,13 +28,34 @@ pub enum Generator {
     },
     /// Lines of made-up words, with Zipf's frequencies over a million of them
     #[command(after_help = "Example:\n  marla gen text --bytes 10MB -o text.txt")]
-    Text {
-        /// The file's exact size
-        #[arg(long, value_name = "SIZE", value_parser = marla_common::text::parse_size)]
-        bytes: u64,
+    Text(SizedArgs),
+    /// Lines of movie:user_rating,user_rating,… for the histograms, classification and k-means
+    #[command(after_help = "Example:\n  marla gen movies --bytes 10MB -o movies.txt")]
+    Movies(SizedArgs),
+    /// Lines of node,node for adjacency-list
+    #[command(after_help = "Example:\n  marla gen edges --bytes 10MB -o edges.txt")]
+    Edges(SizedArgs),
+    /// Lines of comma-separated keys for self-join
+    #[command(after_help = "Example:\n  marla gen keys --bytes 10MB -o keys.txt")]
+    Keys(SizedArgs),
+    /// 100-byte records for tera-sort; with seed 0, those of gensort -a
+    #[command(after_help = "Example:\n  marla gen records --count 100000 -o records.txt")]
+    Records {
+        /// How many records
+        #[arg(long, value_name = "N")]
+        count: u64,
         #[command(flatten)]
         target: TargetArgs,
     },
+}
+
+#[derive(Args)]
+pub struct SizedArgs {
+    /// The file's exact size
+    #[arg(long, value_name = "SIZE", value_parser = marla_common::text::parse_size)]
+    bytes: u64,
+    #[command(flatten)]
+    target: TargetArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -68,7 +89,11 @@ impl TargetArgs {
 
 pub fn run(generator: Generator) -> Result<(), Failure> {
     let result = match generator {
-        Generator::Text { bytes, target } => generate::text(&target.target(), bytes),
+        Generator::Text(SizedArgs { bytes, target }) => generate::text(&target.target(), bytes),
+        Generator::Movies(SizedArgs { bytes, target }) => generate::movies(&target.target(), bytes),
+        Generator::Edges(SizedArgs { bytes, target }) => generate::edges(&target.target(), bytes),
+        Generator::Keys(SizedArgs { bytes, target }) => generate::keys(&target.target(), bytes),
+        Generator::Records { count, target } => generate::records(&target.target(), count),
         Generator::Matrices { count, size, dtype, target } => {
             generate::matrices(&target.target(), count, size, dtype == Dtype::F64)
         }

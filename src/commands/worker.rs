@@ -15,7 +15,7 @@ use tokio::signal::unix::SignalKind;
 
 use super::{block_on, caught};
 use crate::exit::Failure;
-use crate::{console, machine};
+use crate::{console, machine, rust_jobs};
 
 #[derive(Args)]
 pub struct WorkerArgs {
@@ -90,7 +90,7 @@ pub fn run(args: WorkerArgs) -> Result<(), Failure> {
         may_rename: args.name.is_none(),
         only_epoch: epoch.or(args.launched).map(Epoch),
         wait: args.wait,
-        executors: Arc::new(marla_jobs::executor),
+        executors: Arc::new(|stage| marla_jobs::executor(stage, rust_jobs::all())),
         notify: Box::new({
             let (label, is_quiet) = (label.clone(), args.quiet || is_local);
             move |text| {

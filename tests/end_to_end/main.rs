@@ -15,6 +15,7 @@ mod refusals;
 mod resume;
 mod routes;
 mod samples;
+mod rust_jobs;
 mod sandbox;
 mod shuffle;
 mod watching;

@@ -4,7 +4,7 @@ use marla_common::{Error, Result};
 use marla_splitter::npy::{self, Header};
 use rand::RngCore;
 
-use super::Target;
+use super::{BLOCK, Target};
 
 pub fn matrices(target: &Target<'_>, count: u64, size: u64, is_double: bool) -> Result<()> {
     let (descr, item_size) = if is_double { ("<f8", 8) } else { ("<f4", 4) };
@@ -15,7 +15,8 @@ pub fn matrices(target: &Target<'_>, count: u64, size: u64, is_double: bool) -> 
     target.write(
         &Header::new(descr, item_size, vec![count, size, size]).to_bytes(),
         bytes,
-        |random, block| {
+        BLOCK,
+        |random, _, block| {
             random.fill_bytes(block);
             // The top bits of each random word, scaled: exact in its type, and so the same everywhere.
             if is_double {

@@ -1,6 +1,8 @@
 //! Seeded generators. Each fills fixed blocks from streams of their own, so any number of cores gives the same bytes.
 
+mod lines;
 mod matrices;
+mod records;
 mod text;
 
 use std::path::Path;
@@ -12,7 +14,9 @@ use marla_common::{Error, IoContext, Result};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
+pub use lines::{edges, keys, movies};
 pub use matrices::matrices;
+pub use records::records;
 pub use text::text;
 
 const BLOCK: u64 = 1 << 20;
@@ -25,12 +29,14 @@ pub struct Target<'a> {
 }
 
 impl Target<'_> {
-    /// Writes `header` and then `size` bytes, which `fill` makes block by block. The file appears whole.
+    /// Writes `header` and then `size` bytes, which `fill` makes in blocks of `step`, given their offsets. The file
+    /// appears whole.
     fn write(
         &self,
         header: &[u8],
         size: u64,
-        fill: impl Fn(&mut ChaCha8Rng, &mut [u8]) + Sync,
+        step: u64,
+        fill: impl Fn(&mut ChaCha8Rng, u64, &mut [u8]) + Sync,
     ) -> Result<()> {
         let name = shown(self.path);
         match std::fs::metadata(self.path) {
@@ -46,7 +52,7 @@ impl Target<'_> {
         let temporary = fs::temporary_name(self.path);
         let created = std::fs::File::create_new(&temporary).doing("write", self.path);
         created.map_err(|error| Error::invalid(error.message))?;
-        let written = self.write_blocks(&temporary, header, size, fill).and_then(|()| {
+        let written = self.write_blocks(&temporary, header, size, step, fill).and_then(|()| {
             if self.overwrite {
                 std::fs::rename(&temporary, self.path)
             } else {
@@ -63,7 +69,8 @@ impl Target<'_> {
         path: &Path,
         header: &[u8],
         size: u64,
-        fill: impl Fn(&mut ChaCha8Rng, &mut [u8]) + Sync,
+        step: u64,
+        fill: impl Fn(&mut ChaCha8Rng, u64, &mut [u8]) + Sync,
     ) -> Result<()> {
         let file = SharedFile::create(path)?;
         file.reserve(header.len() as u64 + size)?;
@@ -73,14 +80,14 @@ impl Target<'_> {
             let mut buffer = Vec::new();
             loop {
                 let block = next.fetch_add(1, Ordering::Relaxed);
-                let Some(left) = size.checked_sub(block * BLOCK).filter(|&left| left > 0) else {
+                let Some(left) = size.checked_sub(block * step).filter(|&left| left > 0) else {
                     return Ok(());
                 };
                 let mut random = ChaCha8Rng::seed_from_u64(self.seed);
                 random.set_stream(block);
-                buffer.resize(left.min(BLOCK) as usize, 0);
-                fill(&mut random, &mut buffer);
-                file.write_at(&buffer, header.len() as u64 + block * BLOCK)?;
+                buffer.resize(left.min(step) as usize, 0);
+                fill(&mut random, block * step, &mut buffer);
+                file.write_at(&buffer, header.len() as u64 + block * step)?;
             }
         };
         std::thread::scope(|scope| {

@@ -5,7 +5,7 @@ use rand::Rng;
 use rand_distr::Distribution;
 use rand_distr::weighted::WeightedAliasIndex;
 
-use super::Target;
+use super::{BLOCK, Target};
 
 const VOCABULARY: u32 = 1_000_000;
 
@@ -26,7 +26,7 @@ fn spell(rank: u32, word: &mut Vec<u8>) {
 pub fn text(target: &Target<'_>, bytes: u64) -> Result<()> {
     let weights = (1..=VOCABULARY).map(|rank| 1.0 / f64::from(rank)).collect();
     let ranks = WeightedAliasIndex::new(weights).expect("the weights are positive");
-    target.write(&[], bytes, |random, block| {
+    target.write(&[], bytes, BLOCK, |random, _, block| {
         let (mut text, mut words_left) = (Vec::with_capacity(block.len() + 16), 0);
         while text.len() < block.len() {
             words_left = if words_left == 0 { random.random_range(3..20) } else { words_left - 1 };

@@ -22,7 +22,7 @@ use super::shipping::{self, TaskFolder};
 use crate::pipeline::lines::Lines;
 use crate::pipeline::{self, Steps, Work};
 use crate::programs::lookup::interpreter_line;
-use crate::programs::{Consume, Feed, Run, Shuffling};
+use crate::programs::{Consume, Feed, Run, Shuffling, Stdin};
 
 pub struct Streaming {
     commands: Commands,
@@ -37,7 +37,7 @@ pub struct Streaming {
 }
 
 pub fn executor(context: StageContext) -> Result<Box<dyn Execute>> {
-    pipeline::executor(context, |stage| Streaming::new(&stage.manifest.job))
+    pipeline::executor(context, |stage, _| Ok(Box::new(Streaming::new(&stage.manifest.job)?)))
 }
 
 /// What a program is told of its task.
@@ -102,7 +102,7 @@ impl Streaming {
         let mut run = Run::new(role, words.join(" "), command, &task.input, stage, unit);
         (run.subject, run.limits.idle, run.forgives_any_exit) =
             (task.subject.clone(), self.idle_limit, self.forgives_any_exit);
-        run.finish(stage, unit, &mut work.counters, Some(input), output)?;
+        run.finish(stage, unit, &mut work.counters, Some(Stdin::of(input)), output)?;
         folder.ensure_no_side_outputs()
     }
 

@@ -1,14 +1,13 @@
 //! matmul on a worker: computing units, and verifying them.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use crossbeam::queue::SegQueue;
 use marla_common::fs::{OpenFiles, SharedFile};
 use marla_common::job::{Execute, Produced, StageContext, UnitContext};
 use marla_common::options::Policy;
 use marla_common::piece::{Piece, Pieces};
-use marla_common::{Error, ErrorKind, IoContext, Result, Unit, lock};
+use marla_common::{Error, ErrorKind, IoContext, Result, Unit};
 use marla_kernels::{Complex, Kernel};
 
 use super::compute::Workbench;
@@ -17,15 +16,14 @@ use super::number::Number;
 use super::reader::{Reader, Source};
 use super::staged::{self, Checksum};
 use super::{STAGED, freivalds};
+use crate::staged_files::StagedFiles;
 
 struct Matmul {
     context: StageContext,
     products: Products,
     kernel: Kernel,
     sources: OpenFiles<usize, Source>,
-    outputs: OpenFiles<usize, SharedFile>,
-    /// The outputs written since the last flush, by their place among the products.
-    unflushed: Mutex<BTreeMap<usize, Arc<SharedFile>>>,
+    outputs: StagedFiles,
     spare_buffers: SegQueue<Buffers>,
 }
 
@@ -38,8 +36,8 @@ struct Buffers {
 
 pub fn executor(context: StageContext) -> Result<Box<dyn Execute>> {
     let (products, kernel) = (context.manifest.stage.detail()?, super::kernel()?);
-    let (sources, outputs, unflushed, spare_buffers) = Default::default();
-    Ok(Box::new(Matmul { context, products, kernel, sources, outputs, unflushed, spare_buffers }))
+    let (outputs, (sources, spare_buffers)) = (StagedFiles::new(context.flushes), Default::default());
+    Ok(Box::new(Matmul { context, products, kernel, sources, outputs, spare_buffers }))
 }
 
 fn numbers_for<'a, T: Number>(words: &'a mut Vec<u64>, tile: &Tile) -> &'a mut [T] {
@@ -71,8 +69,7 @@ impl Execute for Matmul {
     }
 
     fn flush(&self) -> Result<()> {
-        let outputs = std::mem::take(&mut *lock(&self.unflushed));
-        outputs.values().try_for_each(|file| file.flush())
+        self.outputs.flush()
     }
 }
 
@@ -110,7 +107,7 @@ impl Matmul {
         words: &mut Vec<u64>,
     ) -> Result<u64> {
         let (product, unit) = (bench.product, bench.unit);
-        let output = self.outputs.get(place, || SharedFile::open_for_writing(&self.staged_path(product)))?;
+        let output = self.outputs.open(place, || self.staged_path(product))?;
         let mut checksum = Checksum::default();
         // Only final bytes are ever written, and only while no other node can have been given this unit.
         let mut write = |offset, bytes: &[u8]| {
@@ -133,9 +130,7 @@ impl Matmul {
                 write(offset, &bytes[within])?;
             }
         }
-        if self.context.flushes {
-            lock(&self.unflushed).insert(place, output);
-        }
+        self.outputs.written(place, output);
         Ok(checksum.0)
     }
 

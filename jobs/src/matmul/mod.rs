@@ -18,7 +18,6 @@ pub use execute::executor;
 pub use plan::prepare;
 
 pub const KIND: &str = "matmul";
-const VERIFY: &str = "verify";
 /// The output's name in the staging folder.
 const STAGED: &str = "output";
 

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use marla_common::fs::{self, SharedFile};
-use marla_common::job::{MAP, Plan, PlanContext, Role, Stage, Step};
+use marla_common::job::{MAP, Plan, PlanContext, Role, Stage, Step, VERIFY};
 use marla_common::piece::Pieces;
 use marla_common::spec::{JobSpec, Output};
 use marla_common::text::{OsText, grouped};
 use marla_common::{Error, IoContext, Result, StageIndex, Unit};
 
 use super::layout::{Product, Products};
-use super::{KIND, STAGED, VERIFY, pairing, staged};
+use super::{KIND, STAGED, pairing, staged};
 use crate::Prepared;
 
 struct MatmulPlan {

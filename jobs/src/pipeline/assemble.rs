@@ -1,20 +1,23 @@
 //! The last stage: workers join the winning pieces into the staged output, each in aligned blocks of its own.
 
-use std::collections::BTreeMap;
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use crossbeam::queue::SegQueue;
-use marla_common::fs::{self, BLOCK, OpenFiles, SharedFile};
+use marla_common::fs::{self, BLOCK, SharedFile};
 use marla_common::input::ReadAt;
 use marla_common::job::{Execute, PlanContext, Produced, Stage, StageContext, Step, UnitContext};
 use marla_common::piece::{Piece, Pieces, digest};
 use marla_common::spec::Output;
-use marla_common::{Error, IoContext, Result, Unit, checksum, lock};
+use marla_common::{Error, IoContext, Result, Unit, checksum};
+use marla_splitter::Slice;
 use serde::{Deserialize, Serialize};
 
-const ASSEMBLE: &str = "assemble";
+use crate::staged_files::StagedFiles;
+
+pub const ASSEMBLE: &str = "assemble";
 const LARGEST_UNIT: u64 = 64 * BLOCK;
 /// Copied at once: small enough to stay in cache between the read and the write.
 const STEP: u64 = 8 * BLOCK;
@@ -90,6 +93,33 @@ impl Layout {
     }
 }
 
+/// The reducers' pieces as the one stream that assembly would make of them. It reads nothing until asked.
+pub struct Joined {
+    pieces: Arc<Pieces>,
+    following: std::vec::IntoIter<Unit>,
+    current: Option<BufReader<Slice>>,
+}
+
+impl Joined {
+    pub fn new(pieces: &Arc<Pieces>, partitions: &[u32]) -> Self {
+        let layout =
+            Layout::new(pieces.all(), &Detail { is_folder: false, partitions: Some(partitions.to_vec()) });
+        Self { pieces: pieces.clone(), following: layout.order.into_iter(), current: None }
+    }
+}
+
+impl Read for Joined {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let length = self.current.as_mut().map_or(Ok(0), |piece| piece.read(buffer))?;
+            let is_over = length == 0 && !buffer.is_empty();
+            let Some(unit) = is_over.then(|| self.following.next()).flatten() else { return Ok(length) };
+            let piece = Slice::whole(Arc::new(self.pieces.partition(unit, 0)?));
+            self.current = Some(BufReader::with_capacity(STEP as usize, piece));
+        }
+    }
+}
+
 /// Named after its content, so a straggler of an earlier assembly writes elsewhere, or writes the same bytes.
 fn staged_name(basis: u64) -> String {
     format!("output-{basis:016x}")
@@ -123,7 +153,7 @@ pub fn next(
         .filter(|entry| entry.file_name() != *name);
     outdated.for_each(|entry| fs::discard(&entry.path()));
     let (root, layout) = (context.staging.join(name), Layout::new(pieces.all(), &detail));
-    let total = pieces.all().iter().map(|piece| piece.size).sum();
+    let total = pieces.size();
     if output.is_folder {
         std::fs::create_dir_all(&root).doing("create", &root)?;
         for (part, &unit) in layout.order.iter().enumerate() {
@@ -177,23 +207,22 @@ struct Assembler {
     stage: StageContext,
     pieces: Arc<Pieces>,
     layout: Layout,
-    outputs: OpenFiles<Option<usize>, SharedFile>,
-    unflushed: Mutex<BTreeMap<Option<usize>, Arc<SharedFile>>>,
+    outputs: StagedFiles,
     spare_buffers: SegQueue<Vec<u8>>,
 }
 
 pub fn executor(stage: StageContext) -> Result<Box<dyn Execute>> {
     let pieces = stage.reads()?;
     let layout = Layout::new(pieces.all(), &stage.manifest.stage.detail()?);
-    let (outputs, unflushed, spare_buffers) = Default::default();
-    Ok(Box::new(Assembler { stage, pieces, layout, outputs, unflushed, spare_buffers }))
+    let (outputs, spare_buffers) = (StagedFiles::new(stage.flushes), SegQueue::new());
+    Ok(Box::new(Assembler { stage, pieces, layout, outputs, spare_buffers }))
 }
 
 impl Execute for Assembler {
     fn run(&self, unit: &UnitContext<'_>) -> Result<Produced> {
         let (part, bytes) = self.layout.target(unit.unit, self.pieces.all());
         let root = self.stage.manifest.staging.join(staged_name(self.stage.manifest.stage.basis));
-        let output = self.outputs.get(part, || SharedFile::open_for_writing(&path(&root, part)))?;
+        let output = self.outputs.open(part.unwrap_or(0), || path(&root, part))?;
         let (mut buffer, mut sum) = (self.spare_buffers.pop().unwrap_or_default(), 0);
         let mut open = None;
         for step in steps(bytes.clone()) {
@@ -214,16 +243,13 @@ impl Execute for Assembler {
             output.write_at(&buffer, step.start)?;
         }
         self.spare_buffers.push(buffer);
-        if self.stage.flushes {
-            lock(&self.unflushed).insert(part, output);
-        }
+        self.outputs.written(part.unwrap_or(0), output);
         let (index_offset, size) =
             ((part.unwrap_or(0) as u64) << PART_SHIFT | (bytes.start / BLOCK), bytes.end - bytes.start);
         Ok(Produced::new(Piece { index_offset, size, ..Piece::in_place(sum) }, size))
     }
 
     fn flush(&self) -> Result<()> {
-        let outputs = std::mem::take(&mut *lock(&self.unflushed));
-        outputs.values().try_for_each(|file| file.flush())
+        self.outputs.flush()
     }
 }

@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use marla_common::Result;
 use marla_common::fs::OpenFiles;
 use marla_common::input::Input;
-use marla_common::job::{Counters, Execute, MAP, Produced, StageContext, UnitContext};
-use marla_common::piece::PieceWriter;
-use marla_shuffle::{merge, runs_of};
+use marla_common::job::{Counters, Execute, Produced, StageContext, UnitContext};
+use marla_common::piece::{Piece, PieceWriter};
+use marla_common::{Error, Result};
+use marla_shuffle::{Ranges, Run, merge, runs_of};
+use marla_splitter::{Chunk, Slice};
 
-use super::plan::{MapDetail, REDUCE, UNPACK, UnpackDetail};
-use super::{Steps, Work, assemble};
+use super::detail::Detail;
+use super::source::Source;
+use super::{Start, Steps, Work, assemble};
 
 const DEFAULT_MEMORY_PER_CORE: u64 = 128 << 20;
 
@@ -20,80 +22,110 @@ pub fn memory_per_core(stage: &StageContext) -> usize {
         as usize
 }
 
-enum Detail {
-    Unpack(UnpackDetail),
-    Map(MapDetail),
-    Reduce(Vec<u32>),
-}
-
-struct Executor<S> {
+struct Executor {
     stage: StageContext,
     detail: Detail,
-    steps: S,
+    ranges: Ranges,
+    /// Only where the stage has something to map or reduce.
+    steps: Option<Box<dyn Steps>>,
     inputs: OpenFiles<usize, Input>,
 }
 
-pub fn executor<S: Steps>(
+pub fn executor(
     stage: StageContext,
-    steps: impl FnOnce(&StageContext) -> Result<S>,
+    steps: impl FnOnce(&StageContext, Start) -> Result<Box<dyn Steps>>,
 ) -> Result<Box<dyn Execute>> {
-    let planned = &stage.manifest.stage;
-    let detail = match planned.name.as_str() {
-        UNPACK => Detail::Unpack(planned.detail()?),
-        MAP => Detail::Map(planned.detail()?),
-        REDUCE => Detail::Reduce(planned.detail()?),
-        _ => return assemble::executor(stage),
-    };
-    Ok(Box::new(Executor { steps: steps(&stage)?, stage, detail, inputs: OpenFiles::default() }))
-}
-
-impl<S: Steps> Executor<S> {
-    /// Whatever became of the reading, an input that changed meanwhile is the thing to report.
-    fn reading<T>(&self, input: usize, read: impl FnOnce(Arc<Input>) -> Result<T>) -> Result<T> {
-        let data = self
-            .inputs
-            .get(input, || self.stage.manifest.job.inputs[input].open(self.stage.copies.as_ref()))?;
-        let result = read(data.clone());
-        data.ensure_unchanged().and(result)
+    if stage.manifest.stage.name == assemble::ASSEMBLE {
+        return assemble::executor(stage);
     }
+    let detail = stage.manifest.stage.detail()?;
+    let ranges = Ranges::new(match &detail {
+        Detail::Map { splits, .. } | Detail::Sum { splits, .. } | Detail::Check { splits, .. } => {
+            splits.clone()
+        }
+        _ => Vec::new(),
+    });
+    let steps = match &detail {
+        Detail::Map { round, .. } | Detail::Reduce { round, .. } if !round.is_spent => {
+            Some(steps(&stage, round.start(&stage.scratch)?)?)
+        }
+        _ => None,
+    };
+    Ok(Box::new(Executor { stage, detail, ranges, steps, inputs: OpenFiles::default() }))
 }
 
-impl<S: Steps> Execute for Executor<S> {
+impl Execute for Executor {
     fn run(&self, unit: &UnitContext<'_>) -> Result<Produced> {
-        let (stage, inputs, mut piece) = (&self.stage, &self.stage.manifest.job.inputs, unit.writer());
-        let mut work = Work { stage, unit, counters: Counters::new(), splits: &[] };
-        let bytes = match &self.detail {
-            Detail::Unpack(UnpackDetail { reading, inputs: passes }) => {
-                let (input, survey) = passes[unit.unit as usize];
-                self.reading(input, |data| {
-                    survey.pass((&inputs[input], data), reading, &mut piece, || unit.ensure_wanted())
-                })?;
-                inputs[input].size()
+        let (stage, mut piece) = (&self.stage, unit.writer());
+        let mut work = Work { stage, unit, counters: Counters::new(), input: None, ranges: &self.ranges };
+        let bytes = match (&self.detail, self.steps.as_deref()) {
+            (Detail::Unpack { reading, inputs }, _) => {
+                let (input, survey) = inputs[unit.unit as usize];
+                let (file, data) = (&stage.manifest.job.inputs[input], self.open(input)?);
+                let passed = survey.pass((file, data.clone()), reading, &mut piece, || unit.ensure_wanted());
+                data.ensure_unchanged().and(passed).map(|()| file.size())?
             }
-            Detail::Map(MapDetail { cutter, splits }) => {
-                let (input, ..) = cutter.locate(unit.unit);
-                work.splits = splits;
-                self.reading(input, |data| {
-                    let Some(chunk) = cutter.open(unit.unit, (&inputs[input], data), stage.reads.as_ref())?
-                    else {
-                        return Ok(0);
-                    };
-                    let bytes = chunk.range.end - chunk.range.start;
-                    self.steps.map(&mut work, chunk, &mut piece).map(|()| bytes)
-                })?
+            (Detail::Map { source, .. }, Some(steps)) => self.read(source, unit, |chunk, input| {
+                work.input = input;
+                steps.map(&mut work, chunk, &mut piece)
+            })?,
+            (Detail::Reduce { order, .. }, Some(steps)) => {
+                self.reduce(steps, &mut work, order[unit.unit as usize], &mut piece)?
             }
-            Detail::Reduce(order) => self.reduce(&mut work, order[unit.unit as usize], &mut piece)?,
+            // A spent round. Should its checkpoint be lost, this piece must not pass for a result.
+            (Detail::Map { .. } | Detail::Reduce { .. }, None) => {
+                let piece = piece.write(b"spent").and_then(|()| piece.finish())?;
+                return Ok(Produced::new(Piece { checksum: !piece.checksum, ..piece }, 0));
+            }
+            (Detail::Sum { records, source, .. }, _) => self.read(source, unit, |chunk, _| {
+                piece.write(bytemuck::cast_slice(&records.sums(chunk.bytes, &self.ranges)?))
+            })?,
+            (Detail::Check { records, order, sums, .. }, _) => {
+                let (reduced, partition) = (stage.reads()?, order[unit.unit as usize]);
+                let checked = reduced.all()[unit.unit as usize];
+                let expected =
+                    sums.get(partition as usize).ok_or_else(|| Error::failed("a sum is missing"))?;
+                let output = Slice::whole(Arc::new(reduced.partition(unit.unit, 0)?));
+                records.check(output, self.ranges.bounds(partition), *expected)?;
+                return Ok(Produced::new(Piece::in_place(checked.checksum), checked.size));
+            }
         };
         Ok(Produced { piece: piece.finish()?, bytes, counters: work.counters })
     }
 }
 
-impl<S: Steps> Executor<S> {
-    fn reduce(&self, work: &mut Work<'_>, partition: u32, piece: &mut PieceWriter<'_>) -> Result<u64> {
+impl Executor {
+    fn open(&self, input: usize) -> Result<Arc<Input>> {
+        self.inputs.get(input, || self.stage.manifest.job.inputs[input].open(self.stage.copies.as_ref()))
+    }
+
+    /// Returns the chunk's size.
+    fn read(
+        &self,
+        source: &Source,
+        unit: &UnitContext<'_>,
+        read: impl FnOnce(Chunk, Option<Arc<Input>>) -> Result<()>,
+    ) -> Result<u64> {
+        let from = (&self.stage.manifest.job.inputs[..], self.stage.reads.as_ref());
+        let measured = |chunk: Chunk, input| {
+            let bytes = chunk.range.end - chunk.range.start;
+            read(chunk, input).map(|()| bytes)
+        };
+        source.read(unit.unit, from, |input| self.open(input), measured).map(Option::unwrap_or_default)
+    }
+
+    fn reduce(
+        &self,
+        steps: &dyn Steps,
+        work: &mut Work<'_>,
+        partition: u32,
+        piece: &mut PieceWriter<'_>,
+    ) -> Result<u64> {
         let runs = runs_of(&self.stage.reads()?, partition)?;
-        let bytes = runs.iter().map(marla_shuffle::Run::size).sum();
+        let (bytes, budget) = (runs.iter().map(Run::size).sum(), memory_per_core(&self.stage));
         let mut records =
-            merge(runs, memory_per_core(&self.stage), &self.stage.scratch, &|| work.unit.ensure_wanted())?;
-        self.steps.reduce(work, partition, &mut records, piece).map(|()| bytes)
+            merge(runs, steps.ties(), budget, &self.stage.scratch, &|| work.unit.ensure_wanted())?;
+        piece.hides_corruption = self.stage.manifest.options.verify;
+        steps.reduce(work, partition, &mut records, piece).map(|()| bytes)
     }
 }

@@ -1,20 +1,30 @@
-//! What every job over chunks shares: unpack, map, reduce and assemble. A job supplies its `Steps`.
+//! What every job over chunks shares: unpack, rounds of map and reduce, verify and assemble. A job supplies its `Steps`.
 
 pub mod assemble;
+mod detail;
 mod execute;
 pub mod lines;
 mod plan;
-pub mod tally;
-pub mod words;
+mod round;
+mod sort_check;
+mod source;
+mod stages;
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
 
 use marla_common::Result;
+use marla_common::input::Input;
 use marla_common::job::{Counters, StageContext, UnitContext};
 use marla_common::piece::PieceWriter;
-use marla_shuffle::Merge;
+use marla_shuffle::{Merge, Ranges, Ties};
 use marla_splitter::Chunk;
 
 pub use execute::{executor, memory_per_core};
-pub use plan::Pipeline;
+pub use plan::{Course, Pipeline};
+pub use round::Start;
+pub use sort_check::SortedRecords;
 
 pub const MOST_REDUCERS: u32 = 100_000;
 
@@ -23,10 +33,13 @@ pub struct Work<'a> {
     pub stage: &'a StageContext,
     pub unit: &'a UnitContext<'a>,
     pub counters: Counters,
-    /// The first keys of the second and later partitions, for a job that has a `Sampler`.
-    pub splits: &'a [Vec<u8>],
+    /// The open file that the chunk is from, unless it is from an earlier round.
+    pub input: Option<Arc<Input>>,
+    /// For a job whose partitions are sampled.
+    pub ranges: &'a Ranges,
 }
 
+/// What one round does.
 pub trait Steps: Send + Sync + 'static {
     /// Writes the chunk's part of the output; or, if the job has reducers, sorted runs.
     fn map(&self, work: &mut Work<'_>, chunk: Chunk, piece: &mut PieceWriter<'_>) -> Result<()>;
@@ -38,4 +51,18 @@ pub trait Steps: Send + Sync + 'static {
         records: &mut Merge,
         piece: &mut PieceWriter<'_>,
     ) -> Result<()>;
+
+    fn ties(&self) -> Ties {
+        Ties::InOrder
+    }
+
+    /// On the master: some of a chunk's keys, each about as often as it will reach the reducers.
+    fn sample(&self, _input: &Path, _chunk: Chunk) -> Result<Vec<Vec<u8>>> {
+        Ok(Vec::new())
+    }
+
+    /// On the master: whether this round's output calls for another round over the same records.
+    fn again(&self, _output: &mut dyn Read) -> Result<bool> {
+        Ok(false)
+    }
 }

@@ -1,187 +1,137 @@
-//! The stages of a job over chunks, on the master.
+//! Which stage of a job over chunks comes next.
 
+use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
 
-use marla_common::input::InputFile;
 use marla_common::job::{MAP, Plan, PlanContext, Role, Stage, Step};
-use marla_common::piece::Pieces;
+use marla_common::piece::{Pieces, digest};
 use marla_common::spec::JobSpec;
-use marla_common::{Error, Result, Unit, checksum, lock};
-use marla_splitter::{Chunk, Cutter, Reading, Survey, describe_range};
-use serde::{Deserialize, Serialize};
+use marla_common::{Result, Unit, lock};
+use marla_splitter::{Reading, describe_range};
+use serde_json::Value;
 
-use super::assemble;
+use super::round::{Round, Start};
+use super::sort_check::SortedRecords;
+use super::source::Source;
+use super::stages::{Place, Stages, UNPACK};
+use super::{Steps, assemble};
 use crate::Prepared;
 
-pub const UNPACK: &str = "unpack";
-pub const REDUCE: &str = "reduce";
-/// How many chunks a sampler sees.
-const SAMPLED: u64 = 16;
-
-/// Gives some of a chunk's keys, each about as often as it will reach the reducers.
-pub type Sampler = fn(Chunk) -> Result<Vec<Vec<u8>>>;
-
-#[derive(Serialize, Deserialize)]
-pub struct UnpackDetail {
-    pub reading: Reading,
-    pub inputs: Vec<(usize, Survey)>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct MapDetail {
-    pub cutter: Cutter,
-    pub splits: Vec<Vec<u8>>,
+/// A job whose steps the master asks too: for samples, and whether to go on.
+pub trait Course: Send + Sync {
+    fn step_count(&self) -> u32;
+    fn steps(&self, spec: &JobSpec, start: Start) -> Result<Box<dyn Steps>>;
 }
 
 pub struct Pipeline {
     pub reading: Reading,
     /// With none, the mappers' output is the job's.
     pub reducers: u32,
-    /// Set for a job whose partitions are ranges of keys, so that its whole output is sorted.
-    pub sampler: Option<Sampler>,
+    /// How many of the spec's last inputs hold no records.
+    pub side_files: usize,
+    pub course: Option<Box<dyn Course>>,
+    /// What `--verify` checks, in a job of one round.
+    pub sorts: Option<SortedRecords>,
     /// Puts whatever the job's tasks need into its scratch folder, before the first of them.
     pub set_up: Option<fn(&JobSpec, &Path) -> Result<()>>,
 }
 
-struct PipelinePlan {
-    pipeline: Pipeline,
-    spec: JobSpec,
-    surveys: Vec<Survey>,
-    /// Known once the map stage has been planned.
-    cutter: Mutex<Option<Cutter>>,
-}
-
 impl Pipeline {
     pub fn new(reading: Reading, reducers: u32) -> Self {
-        Self { reading, reducers, sampler: None, set_up: None }
+        Self { reading, reducers, side_files: 0, course: None, sorts: None, set_up: None }
     }
 
     pub fn prepare(self, spec: JobSpec) -> Result<Prepared> {
-        let surveys: Vec<_> =
-            spec.inputs.iter().map(|input| Survey::of(input, &self.reading)).collect::<Result<_>>()?;
-        if !surveys.iter().any(Survey::needs_pass) {
-            // So that whatever it would refuse is refused before the start.
-            Cutter::new(&spec.inputs, &surveys, &self.reading, None)?;
-        }
-        let plan = PipelinePlan { pipeline: self, spec: spec.clone(), surveys, cutter: Mutex::default() };
-        Ok(Prepared { spec, plan: Box::new(plan) })
+        Ok(Prepared { plan: Box::new(Stages::new(self, spec.clone())?), spec })
     }
 }
 
-impl PipelinePlan {
-    fn passes(&self) -> impl Iterator<Item = (usize, Survey)> {
-        self.surveys.iter().copied().enumerate().filter(|(_, survey)| survey.needs_pass())
-    }
-
-    fn unpack(&self) -> Stage {
-        let detail = UnpackDetail { reading: self.pipeline.reading, inputs: self.passes().collect() };
-        let bytes = self.passes().map(|(input, _)| self.spec.inputs[input].size()).sum();
-        Stage::new(UNPACK, detail.inputs.len() as u64, bytes).with_detail(&detail)
-    }
-
-    fn map(&self, passes: Option<&Arc<Pieces>>) -> Result<Stage> {
-        let cutter = Cutter::new(&self.spec.inputs, &self.surveys, &self.pipeline.reading, passes)?;
-        let splits = self.splits(&cutter, passes)?;
-        *lock(&self.cutter) = Some(cutter.clone());
-        let stage = Stage { may_skip: true, ..Stage::new(MAP, cutter.chunks(), cutter.bytes()) };
-        let mut stage = if let Some(passes) = passes { stage.reading(passes) } else { stage };
-        stage.basis = splits.iter().fold(stage.basis, |basis, key| checksum(basis, key));
-        Ok(stage.with_detail(&MapDetail { cutter, splits }))
-    }
-
-    /// From chunks spread evenly over the input, so they depend on it alone.
-    fn splits(&self, cutter: &Cutter, passes: Option<&Arc<Pieces>>) -> Result<Vec<Vec<u8>>> {
-        let (reducers, sampled) = (self.pipeline.reducers as usize, SAMPLED.min(cutter.chunks()));
-        let Some(sampler) = self.pipeline.sampler.filter(|_| reducers > 1) else { return Ok(Vec::new()) };
-        let mut keys = Vec::new();
-        for unit in (0..sampled).map(|place| place * cutter.chunks() / sampled) {
-            let input = &self.spec.inputs[cutter.locate(unit).0];
-            keys.extend(
-                cutter
-                    .open(unit, (input, Arc::new(input.open(None)?)), passes)?
-                    .map(sampler)
-                    .transpose()?
-                    .unwrap_or_default(),
-            );
-        }
-        keys.sort_unstable();
-        Ok((1..reducers)
-            .filter_map(|partition| keys.get(partition * keys.len() / reducers).cloned())
-            .collect())
-    }
-
-    /// Its units are the partitions from the largest down.
-    fn reduce(&self, mapped: &Pieces) -> Result<Stage> {
-        let mut sizes = vec![0; self.pipeline.reducers as usize];
-        let mut add = |unit| {
-            mapped
-                .index(unit)
-                .map(|blocks| blocks.iter().for_each(|block| sizes[block.partition as usize] += block.length))
-        };
-        if self.pipeline.reducers > 1 {
-            Error::collect_damage((0..mapped.all().len() as Unit).map(&mut add))?;
-        }
-        let mut order: Vec<u32> = (0..self.pipeline.reducers).collect();
-        order.sort_by_key(|&partition| std::cmp::Reverse(sizes[partition as usize]));
-        let bytes = mapped.all().iter().map(|piece| piece.size).sum();
-        Ok(Stage { role: Role::LargestFirst, ..Stage::new(REDUCE, order.len() as u64, bytes) }
-            .reading(mapped)
-            .with_detail(&order))
-    }
-}
-
-impl Plan for PipelinePlan {
+impl Plan for Stages {
     fn next(&self, context: &PlanContext) -> Result<Step> {
         if let Some(set_up) = self.pipeline.set_up.filter(|_| context.finished.is_empty()) {
             set_up(&self.spec, &context.scratch)?;
         }
-        let (passes, finished) = match (self.passes().next(), context.finished.split_first()) {
-            (Some(_), None) => return Ok(Step::Run(self.unpack())),
-            (Some(_), Some((passes, rest))) => (Some(passes), rest),
-            (None, _) => (None, &context.finished[..]),
+        let mut finished = context.finished.iter();
+        let passes = match self.passes().next().map(|_| finished.next()) {
+            Some(None) => return Ok(Step::Run(self.unpack())),
+            passes => passes.flatten(),
         };
-        match (finished, self.pipeline.reducers) {
-            ([], _) => self.map(passes).map(Step::Run),
-            ([mapped, assembled @ ..], 0) => {
-                assemble::next(context, &self.spec.output, mapped, None, assembled)
+        let round = Round::first_of(0, passes.map_or(0, |passes| digest(passes.all())));
+        let mut place = Place { round, source: Source::Inputs(self.cut(passes)?), reads: passes };
+        let sorts = self.pipeline.sorts.filter(|_| context.options.verify);
+        loop {
+            let checkpoint = place.round.checkpoint(&context.scratch)?;
+            place.round.is_spent = checkpoint.is_some();
+            let Some(mapped) = finished.next() else { return self.map(context, place).map(Step::Run) };
+            if self.pipeline.reducers == 0 {
+                return assemble::next(context, &self.spec.output, mapped, None, finished.as_slice());
             }
-            ([mapped], _) => self.reduce(mapped).map(Step::Run),
-            ([mapped, reduced, assembled @ ..], _) => assemble::next(
-                context,
-                &self.spec.output,
-                reduced,
-                Some(self.reduce(mapped)?.detail()?),
-                assembled,
-            ),
+            let summed = match sorts.map(|records| (records, finished.next())) {
+                Some((records, None)) => return self.sum(context, place, records).map(Step::Run),
+                summed => summed.and_then(|(records, sums)| Some((records, sums?))),
+            };
+            let Some(reduced) = finished.next() else {
+                return self.reduce(place.round, mapped).map(Step::Run);
+            };
+            if let Some(sums) = summed.filter(|_| finished.next().is_none()) {
+                return self.check(context, &place, sums, [mapped, reduced]).map(Step::Run);
+            }
+            let repeated = match checkpoint {
+                None => self.repeat(context, place.round, [mapped, reduced])?,
+                checkpoint => checkpoint,
+            };
+            let step = place.round.step + 1;
+            if let Some(output) = repeated {
+                place.round = place.round.next_iteration(&output);
+            } else if self.pipeline.course.as_ref().is_some_and(|course| step < course.step_count()) {
+                let round = Round::first_of(step, digest(reduced.all()));
+                place = Place { round, source: Source::of(reduced), reads: Some(reduced) };
+            } else {
+                let order = Some(self.order(mapped)?);
+                return assemble::next(context, &self.spec.output, reduced, order, finished.as_slice());
+            }
         }
     }
 
     fn is_sound(&self, context: &PlanContext, stage: &Stage, unit: Unit, journalled: &Pieces) -> bool {
-        assemble::is_sound(context, stage, unit, journalled)
+        if let Some(checked) = stage.reads.filter(|_| stage.role == Role::Check) {
+            let checksum = |pieces: &Pieces| pieces.all()[unit as usize].checksum;
+            return checksum(&context.finished[checked.index()]) == checksum(journalled);
+        }
+        own_detail(stage).is_some_and(|detail| detail["round"]["is_spent"] == true)
+            || assemble::is_sound(context, stage, unit, journalled)
     }
 
+    /// Looks into the detail without parsing it, which may take as long as there are inputs.
     fn describe(&self, stage: &Stage, unit: Unit) -> String {
-        let name = |input: usize| -> &InputFile { &self.spec.inputs[input] };
-        match (stage.name.as_str(), &*lock(&self.cutter)) {
-            (UNPACK, _) => self
-                .passes()
-                .nth(unit as usize)
-                .map(|(input, _)| name(input).path.to_string())
-                .unwrap_or_default(),
-            (MAP, Some(cutter)) => {
-                let (input, is_unpacked, range) = cutter.locate(unit);
-                let unpacked = if is_unpacked { ", unpacked" } else { "" };
-                describe_range(&range, &name(input).path) + unpacked
-            }
-            (REDUCE, _) => format!("partition {}", stage.detail[unit as usize]),
-            _ => assemble::describe(&self.spec.output, unit),
+        let name = |input: usize| &self.spec.inputs[input].path;
+        let Some(detail) = own_detail(stage) else { return assemble::describe(&self.spec.output, unit) };
+        if let Some((input, is_unpacked, range)) = self.locate(stage, unit) {
+            describe_range(&range, name(input)) + if is_unpacked { ", unpacked" } else { "" }
+        } else if stage.name == UNPACK {
+            self.passes().nth(unit as usize).map(|(input, _)| name(input).to_string()).unwrap_or_default()
+        } else if stage.name == MAP {
+            format!("part {unit} of the step before")
+        } else {
+            format!("partition {}", detail["order"][unit as usize])
         }
     }
 
     fn source(&self, stage: &Stage, unit: Unit) -> Option<(usize, u64)> {
-        let (input, is_unpacked, range) =
-            lock(&self.cutter).as_ref().filter(|_| stage.name == MAP)?.locate(unit);
+        let (input, is_unpacked, range) = self.locate(stage, unit)?;
         (!is_unpacked).then_some((input, range.start))
+    }
+}
+
+/// The fields of a stage's `Detail`, if it has one.
+fn own_detail(stage: &Stage) -> Option<&Value> {
+    stage.detail.as_object().filter(|_| stage.name != assemble::ASSEMBLE)?.values().next()
+}
+
+impl Stages {
+    /// For a stage over the inputs' chunks.
+    fn locate(&self, stage: &Stage, unit: Unit) -> Option<(usize, bool, Range<u64>)> {
+        own_detail(stage)?["source"].get("Inputs")?;
+        Some(lock(&self.cutter).as_ref()?.locate(unit))
     }
 }

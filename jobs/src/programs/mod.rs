@@ -1,5 +1,6 @@
 //! Running users' programs with care: their input and output, their stderr, and their end.
 
+mod feeder;
 mod guardian;
 pub mod lookup;
 mod process;
@@ -7,7 +8,6 @@ mod shuffling;
 mod stderr;
 
 use std::ffi::OsStr;
-use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
@@ -15,6 +15,7 @@ use marla_common::job::{Counters, StageContext, UnitContext, add_counters};
 use marla_common::text::{OsText, time};
 use marla_common::{Error, Result};
 
+pub use feeder::Stdin;
 pub use guardian::end_all;
 pub use process::{Consume, Limits};
 use process::{Ending, supervise};
@@ -99,7 +100,7 @@ impl<'a> Run<'a> {
         stage: &StageContext,
         unit: &UnitContext<'_>,
         counters: &mut Counters,
-        input: Option<&mut dyn Read>,
+        input: Option<Stdin<'_>>,
         output: Consume<'_>,
     ) -> Result<()> {
         let title = format!(

@@ -1,6 +1,6 @@
 //! One child process from start to end: a single loop feeds it, drains it, and watches the clock.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -15,6 +15,7 @@ use rustix::process::{
     waitid,
 };
 
+use super::feeder::{BUFFER, Feeder, Stdin};
 use super::guardian::{Guardian, Ward};
 use super::stderr::StderrLog;
 
@@ -23,7 +24,6 @@ const GRACE: Duration = Duration::from_secs(2);
 /// How long what a program left running may hold its output open without writing to it.
 const LINGER: Duration = Duration::from_millis(500);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
-const BUFFER: usize = 256 << 10;
 
 pub type Consume<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
@@ -87,30 +87,6 @@ impl Drop for Group {
     }
 }
 
-struct Feeder<'a> {
-    pipe: OwnedFd,
-    input: &'a mut dyn Read,
-    buffer: Vec<u8>,
-    unsent: std::ops::Range<usize>,
-}
-
-impl Feeder<'_> {
-    /// False once there is no more to send, or the program has stopped reading, which is its right.
-    fn send(&mut self) -> Result<bool> {
-        if self.unsent.is_empty() {
-            self.unsent = 0..self.input.read(&mut self.buffer).doing("read", "the program's input")?;
-        }
-        match rustix::io::write(&self.pipe, &self.buffer[self.unsent.clone()]) {
-            _ if self.unsent.is_empty() => return Ok(false),
-            Ok(sent) => self.unsent.start += sent,
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            Err(Errno::PIPE) => return Ok(false),
-            Err(error) => return Err(error).doing("write to", "the program"),
-        }
-        Ok(true)
-    }
-}
-
 /// Reads what the pipe holds, and closes it at its end.
 fn drain(pipe: &mut Option<OwnedFd>, buffer: &mut Vec<u8>, consume: Consume<'_>) -> Result<()> {
     buffer.clear();
@@ -139,7 +115,7 @@ fn ready(watched: [(Option<&OwnedFd>, PollFlags); 4], patience: Duration) -> Res
 
 pub fn supervise(
     command: &mut Command,
-    input: Option<&mut dyn Read>,
+    input: Option<Stdin<'_>>,
     output: Consume<'_>,
     log: &mut StderrLog,
     limits: Limits,
@@ -162,12 +138,7 @@ pub fn supervise(
     };
     let (mut stdout, mut stderr) =
         (group.child.stdout.take().map(OwnedFd::from), group.child.stderr.take().map(OwnedFd::from));
-    let mut feeder = input.zip(group.child.stdin.take()).map(|(input, pipe)| Feeder {
-        pipe: pipe.into(),
-        input,
-        buffer: vec![0; BUFFER],
-        unsent: 0..0,
-    });
+    let mut feeder = input.zip(group.child.stdin.take()).map(|(input, pipe)| Feeder::new(pipe.into(), input));
     if let Some(Feeder { pipe, .. }) = &feeder {
         rustix::io::ioctl_fionbio(pipe, true).doing("set up", "the program's input")?;
         // Larger pipes mean fewer switches between us and the program; a refusal only means more.

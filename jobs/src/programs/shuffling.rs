@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crossbeam::queue::SegQueue;
 use marla_common::Result;
 use marla_common::piece::PieceWriter;
-use marla_shuffle::{Records, Sink, Sorter, Spill, merge};
+use marla_shuffle::{Records, Sink, Sorter, Spill, Ties, merge};
 
 use super::Consume;
 use crate::pipeline::lines::Lines;
@@ -75,7 +75,7 @@ impl Shuffling {
         combiner: Option<Combine<'_>>,
     ) -> Result<()> {
         let budget = memory_per_core(work.stage) / if combiner.is_some() { 3 } else { 1 };
-        let take = || self.spare_sorters.pop().unwrap_or_else(|| Sorter::new(budget));
+        let take = || self.spare_sorters.pop().unwrap_or_else(|| Sorter::new(budget, Ties::InOrder));
         let mut sorter = take();
         if let Some(combiner) = combiner {
             let (mut mapped, mut spill) = (take(), Spill::new(&work.stage.scratch));
@@ -83,7 +83,7 @@ impl Shuffling {
             let mut merged;
             let records: &mut dyn Records = if mapped.has_spilled() {
                 mapped.spill(&mut spill)?;
-                merged = merge(Arc::new(spill).runs(0), budget, &work.stage.scratch, &|| {
+                merged = merge(Arc::new(spill).runs(0), Ties::InOrder, budget, &work.stage.scratch, &|| {
                     work.unit.ensure_wanted()
                 })?;
                 &mut merged
@@ -119,7 +119,7 @@ fn collect<D: Dialect>(
     let (mut lines, mut scratch) = (dialect.lines(), Vec::new());
     let mut push = |line: &[u8]| {
         let (partition, key, value) = dialect.record(line, &mut scratch);
-        sorter.push(if partitions { partition } else { 0 }, key, value, sink)
+        sorter.push(if partitions { partition } else { 0 }, (key, value), 1, sink)
     };
     run(&mut |bytes| lines.feed(bytes, &mut push))?;
     lines.finish(push)

@@ -1,0 +1,129 @@
+//! A declared job as the command line and the workers use it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use marla_common::input::InputFile;
+use marla_common::job::{Execute, StageContext};
+use marla_common::spec::{JobSpec, Output};
+use marla_common::{Error, IoContext, Result};
+use marla_splitter::{Format, Hidden, Reading, find_inputs};
+use serde::{Deserialize, Serialize};
+
+use super::job::MakeStep;
+use super::step::guarded;
+use super::{Job, Parameter, ParameterKind, Record, Setup};
+use crate::Prepared;
+use crate::pipeline::{self, Course, Pipeline, SortedRecords, Start, Steps};
+
+#[derive(Clone)]
+pub struct Definition {
+    pub name: &'static str,
+    pub about: &'static str,
+    /// Only marla's own jobs have one.
+    pub example: Option<&'static str>,
+    pub parameters: Vec<Parameter>,
+    pub(super) record: Record,
+    pub(super) steps: Vec<MakeStep>,
+    pub(super) sorts: Option<SortedRecords>,
+}
+
+pub struct Request {
+    pub inputs: Vec<PathBuf>,
+    pub reducers: Option<u32>,
+    pub chunk_size: Option<u64>,
+    pub options: BTreeMap<String, String>,
+    pub side_files: BTreeMap<String, PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Settings {
+    chunk_size: u64,
+    pub reducers: u32,
+    /// The options' texts, and the side files' places among the inputs.
+    #[serde(flatten)]
+    parameters: BTreeMap<String, serde_json::Value>,
+}
+
+/// Larger than for users' programs: each chunk sends all its distinct keys through the shuffle.
+fn default_chunk_size(total: u64) -> u64 {
+    (total / 32).next_power_of_two().clamp(64 << 10, 64 << 20)
+}
+
+/// One for each 4 MiB up to 16 of them, then one for each 64 MiB.
+fn default_reducers(total: u64) -> u32 {
+    (total >> 22).min(16).max(total >> 26).clamp(1, 512) as u32
+}
+
+impl Definition {
+    pub fn of(job: Job) -> Self {
+        job.0
+    }
+
+    pub fn can_verify(&self) -> bool {
+        self.sorts.is_some()
+    }
+
+    pub fn prepare(&self, request: Request, output: Output) -> Result<Prepared> {
+        let mut inputs = find_inputs(&request.inputs, Hidden::Markers)?;
+        let total = inputs.iter().map(InputFile::size).sum();
+        let mut settings = Settings {
+            chunk_size: request.chunk_size.unwrap_or(default_chunk_size(total)),
+            reducers: request.reducers.unwrap_or(default_reducers(total)),
+            parameters: request.options.into_iter().map(|(name, text)| (name, text.into())).collect(),
+        };
+        for (name, path) in &request.side_files {
+            settings.parameters.insert(name.clone(), inputs.len().into());
+            inputs.push(InputFile::find(path).map_err(|error| error.at(format!("--{name}")))?);
+        }
+        let mut spec = JobSpec::new(self.name, inputs, &settings, output);
+        if self.example.is_none() {
+            // The user's code is in this program, so another build of it is another job.
+            spec.programs.push(InputFile::find(&std::env::current_exe().doing("find", "this program")?)?);
+        }
+        // So that bad options and side files are refused before the start.
+        for step in 0..self.step_count() {
+            self.steps(&spec, Start { step, ..Start::default() })?;
+        }
+        let format = match self.record {
+            Record::Fixed(0) => return Err(Error::invalid(format!("{} has records of no bytes", self.name))),
+            Record::Fixed(size) => Format::Fixed(size as u64),
+            Record::Line | Record::Lines => Format::Lines,
+        };
+        let reading = Reading { format: Some(format), chunk_size: settings.chunk_size, no_header: false };
+        let (side_files, sorts) = (request.side_files.len(), self.sorts);
+        let plain = Pipeline::new(reading, settings.reducers);
+        Pipeline { side_files, sorts, course: Some(Box::new(self.clone())), ..plain }.prepare(spec)
+    }
+
+    pub fn executor(&self, context: StageContext) -> Result<Box<dyn Execute>> {
+        pipeline::executor(context, |stage, start| self.steps(&stage.manifest.job, start))
+    }
+}
+
+impl Course for Definition {
+    fn step_count(&self) -> u32 {
+        self.steps.len() as u32
+    }
+
+    fn steps(&self, spec: &JobSpec, start: Start) -> Result<Box<dyn Steps>> {
+        let make = self.steps.get(start.step as usize);
+        let make =
+            make.ok_or_else(|| Error::failed(format!("this program's {} has fewer steps", self.name)))?;
+        let mut setup = Setup { options: BTreeMap::new(), side_files: BTreeMap::new(), start };
+        let mut side_files = Vec::new();
+        for Parameter { name, kind, .. } in &self.parameters {
+            let (name, value) = (name.to_string(), &spec.settings[name]);
+            match (kind, value.as_str(), value.as_u64().and_then(|place| spec.inputs.get(place as usize))) {
+                (ParameterKind::Text { .. }, Some(text), _) => drop(setup.options.insert(name, text.into())),
+                (ParameterKind::SideFile, _, Some(file)) => {
+                    setup.side_files.insert(name, file.path.to_path_buf());
+                    side_files.push(file);
+                }
+                _ => {}
+            }
+        }
+        let steps = guarded(|| make(&setup));
+        side_files.iter().try_for_each(|file| file.ensure_unchanged()).and(steps)
+    }
+}

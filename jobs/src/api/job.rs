@@ -1,0 +1,75 @@
+//! Declaring a job.
+
+use std::sync::Arc;
+
+use super::step::Step;
+use super::{Definition, MapReduce, Record, Result, Setup};
+use crate::pipeline::{SortedRecords, Steps};
+
+/// A job for `marla run NAME IN... -o OUT`, with every run option, `--reducers` and `--chunk-size`.
+pub struct Job(pub(super) Definition);
+
+pub(super) type MakeStep = Arc<dyn Fn(&Setup) -> Result<Box<dyn Steps>> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub kind: ParameterKind,
+}
+
+#[derive(Clone, Copy)]
+pub enum ParameterKind {
+    Text { default: Option<&'static str> },
+    SideFile,
+}
+
+impl Job {
+    /// `about` is the job's help. `make` is called before the job starts, and again by each process for each stage.
+    pub fn new<S: MapReduce>(
+        name: &'static str,
+        about: &'static str,
+        make: impl Fn(&Setup) -> Result<S> + Send + Sync + 'static,
+    ) -> Self {
+        let (steps, parameters) = Default::default();
+        Self(Definition { name, about, example: None, record: Record::Line, steps, parameters, sorts: None })
+            .then(make)
+    }
+
+    /// Adds a step whose records are the output of the one before.
+    #[must_use]
+    pub fn then<S: MapReduce>(mut self, make: impl Fn(&Setup) -> Result<S> + Send + Sync + 'static) -> Self {
+        if self.0.steps.is_empty() {
+            self.0.record = S::RECORD;
+        }
+        self.0.steps.push(Arc::new(move |setup| Ok(Box::new(Step::new(make(setup)?)))));
+        self
+    }
+
+    /// Adds the flag `--NAME VALUE`, for [`Setup::option`]. Without a default it is required.
+    #[must_use]
+    pub fn option(mut self, name: &'static str, help: &'static str, default: Option<&'static str>) -> Self {
+        self.0.parameters.push(Parameter { name, help, kind: ParameterKind::Text { default } });
+        self
+    }
+
+    /// Adds the optional flag `--NAME FILE`, for [`Setup::side_file`]. The file counts as an input: it is never
+    /// written, and finished work is not kept once it has changed.
+    #[must_use]
+    pub fn side_file(mut self, name: &'static str, help: &'static str) -> Self {
+        self.0.parameters.push(Parameter { name, help, kind: ParameterKind::SideFile });
+        self
+    }
+
+    /// Marks a job as marla's own, with the arguments of the example in its help.
+    pub(crate) fn built_in(mut self, example: &'static str) -> Self {
+        self.0.example = Some(example);
+        self
+    }
+
+    /// Lets `--verify` check that the output is the input's records, sorted.
+    pub(crate) fn sorting(mut self, records: SortedRecords) -> Self {
+        self.0.sorts = Some(records);
+        self
+    }
+}

@@ -1,0 +1,39 @@
+//! What the master tells the workers about each stage of a job over chunks.
+
+use marla_splitter::{Reading, Survey};
+use serde::{Deserialize, Serialize};
+
+use super::round::Round;
+use super::sort_check::{SortedRecords, Sum};
+use super::source::Source;
+
+#[derive(Serialize, Deserialize)]
+pub enum Detail {
+    Unpack {
+        reading: Reading,
+        inputs: Vec<(usize, Survey)>,
+    },
+    Map {
+        round: Round,
+        source: Source,
+        splits: Vec<Vec<u8>>,
+    },
+    /// `order` is each unit's partition.
+    Reduce {
+        round: Round,
+        order: Vec<u32>,
+    },
+    /// Sums the input's records by partition.
+    Sum {
+        records: SortedRecords,
+        source: Source,
+        splits: Vec<Vec<u8>>,
+    },
+    /// Checks each reducer's output against those sums.
+    Check {
+        records: SortedRecords,
+        order: Vec<u32>,
+        splits: Vec<Vec<u8>>,
+        sums: Vec<Sum>,
+    },
+}

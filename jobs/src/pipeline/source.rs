@@ -1,0 +1,59 @@
+//! Where a round's chunks come from: the job's inputs, or the output of the step before.
+
+use std::sync::Arc;
+
+use marla_common::input::{Input, InputFile, ReadAt};
+use marla_common::piece::Pieces;
+use marla_common::{Error, Result, Unit};
+use marla_splitter::{Chunk, Cutter, Origin, Slice};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Source {
+    /// The stage reads the pieces of the inputs that needed a pass, if any did.
+    Inputs(Cutter),
+    /// Each piece that the stage reads is one chunk.
+    Pieces { count: u64, bytes: u64 },
+}
+
+impl Source {
+    pub fn of(pieces: &Pieces) -> Self {
+        Self::Pieces { count: pieces.all().len() as u64, bytes: pieces.size() }
+    }
+
+    pub fn chunks(&self) -> u64 {
+        match self {
+            Self::Inputs(cutter) => cutter.chunks(),
+            Self::Pieces { count, .. } => *count,
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        match self {
+            Self::Inputs(cutter) => cutter.bytes(),
+            Self::Pieces { bytes, .. } => *bytes,
+        }
+    }
+
+    /// Gives `read` the chunk and the open file that it is from. `None` if no record starts in the chunk.
+    pub fn read<T>(
+        &self,
+        unit: Unit,
+        (inputs, reads): (&[InputFile], Option<&Arc<Pieces>>),
+        open: impl FnOnce(usize) -> Result<Arc<Input>>,
+        read: impl FnOnce(Chunk, Option<Arc<Input>>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Self::Inputs(cutter) = self else {
+            let piece =
+                reads.ok_or_else(|| Error::failed("the stage lists no pieces"))?.partition(unit, 0)?;
+            let (range, bytes) = (0..piece.size(), Box::new(Slice::whole(Arc::new(piece))));
+            return read(Chunk { input: 0, range, origin: Origin::Unpacked, bytes }, None).map(Some);
+        };
+        let (input, ..) = cutter.locate(unit);
+        let data = open(input)?;
+        let chunk = cutter.open(unit, (&inputs[input], data.clone()), reads);
+        let result = chunk.and_then(|chunk| chunk.map(|chunk| read(chunk, Some(data.clone()))).transpose());
+        // Whatever became of the reading, an input that changed meanwhile is the thing to report.
+        data.ensure_unchanged().and(result)
+    }
+}

@@ -1,0 +1,192 @@
+//! How the master makes each stage of a job over chunks.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use marla_common::input::ReadAt;
+use marla_common::job::{MAP, PlanContext, Role, Stage, VERIFY};
+use marla_common::piece::{Pieces, digest};
+use marla_common::spec::JobSpec;
+use marla_common::{Error, IoContext, Result, Unit, checksum, lock};
+use marla_shuffle::Ranges;
+use marla_splitter::{Cutter, Survey};
+
+use super::detail::Detail;
+use super::round::Round;
+use super::sort_check::{SortedRecords, Sum};
+use super::source::Source;
+use super::{Pipeline, Steps, assemble};
+
+pub const UNPACK: &str = "unpack";
+const REDUCE: &str = "reduce";
+
+pub struct Stages {
+    pub pipeline: Pipeline,
+    pub spec: JobSpec,
+    surveys: Vec<Survey>,
+    /// Known once the inputs are cut.
+    pub cutter: Mutex<Option<Cutter>>,
+    /// Orders of partitions, by the digest of the pieces that they follow from.
+    orders: Mutex<HashMap<u64, Vec<u32>>>,
+}
+
+/// A round, with what it maps.
+pub struct Place<'a> {
+    pub round: Round,
+    pub source: Source,
+    pub reads: Option<&'a Arc<Pieces>>,
+}
+
+impl Stages {
+    pub fn new(pipeline: Pipeline, spec: JobSpec) -> Result<Self> {
+        let inputs = &spec.inputs[..spec.inputs.len() - pipeline.side_files];
+        let surveys =
+            inputs.iter().map(|input| Survey::of(input, &pipeline.reading)).collect::<Result<_>>()?;
+        let stages = Self { pipeline, spec, surveys, cutter: Mutex::default(), orders: Mutex::default() };
+        if stages.passes().next().is_none() {
+            // So that whatever it would refuse is refused before the start.
+            stages.cut(None)?;
+        }
+        Ok(stages)
+    }
+
+    pub fn passes(&self) -> impl Iterator<Item = (usize, Survey)> {
+        self.surveys.iter().copied().enumerate().filter(|(_, survey)| survey.needs_pass())
+    }
+
+    pub fn unpack(&self) -> Stage {
+        let bytes = self.passes().map(|(input, _)| self.spec.inputs[input].size()).sum();
+        let detail = Detail::Unpack { reading: self.pipeline.reading, inputs: self.passes().collect() };
+        Stage::new(UNPACK, self.passes().count() as u64, bytes).with_detail(&detail)
+    }
+
+    pub fn cut(&self, passes: Option<&Arc<Pieces>>) -> Result<Cutter> {
+        if let Some(cutter) = &*lock(&self.cutter) {
+            return Ok(cutter.clone());
+        }
+        let cutter = Cutter::new(&self.spec.inputs, &self.surveys, &self.pipeline.reading, passes)?;
+        Ok(lock(&self.cutter).insert(cutter).clone())
+    }
+
+    fn steps(&self, context: &PlanContext, round: Round) -> Result<Option<Box<dyn Steps>>> {
+        let course = self.pipeline.course.as_ref();
+        course.map(|course| course.steps(&self.spec, round.start(&context.scratch)?)).transpose()
+    }
+
+    /// From chunks spread evenly over the input, so they depend on it alone.
+    fn splits(&self, context: &PlanContext, place: &Place<'_>) -> Result<Vec<Vec<u8>>> {
+        let (reducers, chunks) = (self.pipeline.reducers, place.source.chunks());
+        let Some(steps) = self.steps(context, place.round)?.filter(|_| reducers > 1) else {
+            return Ok(Vec::new());
+        };
+        let (sampled, inputs) = ((u64::from(reducers) * 2).clamp(16, 256).min(chunks), &self.spec.inputs[..]);
+        let mut keys = Vec::new();
+        for unit in (0..sampled).map(|number| number * chunks / sampled) {
+            let open = |input: usize| inputs[input].open(None).map(Arc::new);
+            let sample = place.source.read(unit, (inputs, place.reads), open, |chunk, input| {
+                steps.sample(input.map_or(Path::new(""), |_| &inputs[chunk.input].path), chunk)
+            })?;
+            keys.extend(sample.unwrap_or_default());
+        }
+        Ok(Ranges::splits_of(keys, reducers as usize))
+    }
+
+    /// A stage with a unit for each chunk of the round, and its splits.
+    fn over_chunks(
+        &self,
+        name: &str,
+        context: &PlanContext,
+        place: &Place<'_>,
+    ) -> Result<(Stage, Vec<Vec<u8>>)> {
+        let splits = self.splits(context, place)?;
+        let stage = Stage {
+            reads: place.reads.map(|pieces| pieces.stage()),
+            basis: splits.iter().fold(place.round.key, |basis, key| checksum(basis, key)),
+            ..Stage::new(name, place.source.chunks(), place.source.bytes())
+        };
+        Ok((stage, splits))
+    }
+
+    pub fn map(&self, context: &PlanContext, place: Place<'_>) -> Result<Stage> {
+        let (stage, splits) = self.over_chunks(MAP, context, &place)?;
+        let detail = Detail::Map { round: place.round, source: place.source, splits };
+        Ok(Stage { may_skip: true, ..stage }.with_detail(&detail))
+    }
+
+    /// The partitions from the largest down, which is the order of the reducers' units.
+    pub fn order(&self, mapped: &Pieces) -> Result<Vec<u32>> {
+        let basis = digest(mapped.all());
+        if let Some(order) = lock(&self.orders).get(&basis) {
+            return Ok(order.clone());
+        }
+        let mut sizes = vec![0; self.pipeline.reducers as usize];
+        let mut add = |unit| {
+            mapped
+                .index(unit)
+                .map(|blocks| blocks.iter().for_each(|block| sizes[block.partition as usize] += block.length))
+        };
+        if self.pipeline.reducers > 1 {
+            Error::collect_damage((0..mapped.all().len() as Unit).map(&mut add))?;
+        }
+        let mut order: Vec<u32> = (0..self.pipeline.reducers).collect();
+        order.sort_by_key(|&partition| std::cmp::Reverse(sizes[partition as usize]));
+        lock(&self.orders).insert(basis, order.clone());
+        Ok(order)
+    }
+
+    pub fn reduce(&self, round: Round, mapped: &Pieces) -> Result<Stage> {
+        let order = if round.is_spent { (0..self.pipeline.reducers).collect() } else { self.order(mapped)? };
+        let mut stage = Stage::new(REDUCE, order.len() as u64, mapped.size()).reading(mapped);
+        // Two iterations may shuffle the same records and reduce them differently.
+        (stage.role, stage.basis) = (Role::LargestFirst, stage.basis ^ round.key);
+        Ok(stage.with_detail(&Detail::Reduce { round, order }))
+    }
+
+    /// The round's output, if the job wants another iteration. That alone is then kept of the round.
+    pub fn repeat(
+        &self,
+        context: &PlanContext,
+        round: Round,
+        [mapped, reduced]: [&Arc<Pieces>; 2],
+    ) -> Result<Option<Vec<u8>>> {
+        let Some(steps) = self.steps(context, round)? else { return Ok(None) };
+        let order = self.order(mapped)?;
+        if !steps.again(&mut assemble::Joined::new(reduced, &order))? {
+            return Ok(None);
+        }
+        let mut output = Vec::new();
+        assemble::Joined::new(reduced, &order).read_to_end(&mut output).doing("read", "a round's output")?;
+        round.save(&context.scratch, &output, context.options.sync)?;
+        mapped.release();
+        reduced.release();
+        Ok(Some(output))
+    }
+
+    pub fn sum(&self, context: &PlanContext, place: Place<'_>, records: SortedRecords) -> Result<Stage> {
+        let (stage, splits) = self.over_chunks(VERIFY, context, &place)?;
+        Ok(stage.with_detail(&Detail::Sum { records, source: place.source, splits }))
+    }
+
+    pub fn check(
+        &self,
+        context: &PlanContext,
+        place: &Place<'_>,
+        (records, summed): (SortedRecords, &Arc<Pieces>),
+        [mapped, reduced]: [&Arc<Pieces>; 2],
+    ) -> Result<Stage> {
+        let mut sums = vec![Sum::default(); self.pipeline.reducers as usize];
+        Error::collect_damage((0..summed.all().len() as Unit).map(|unit| {
+            let piece = summed.partition(unit, 0)?;
+            let mut own = vec![Sum::default(); piece.size() as usize / size_of::<Sum>()];
+            piece.read_exact_at(bytemuck::cast_slice_mut(&mut own), 0)?;
+            sums.iter_mut().zip(own).for_each(|(sum, own)| sum.add(own));
+            Ok(())
+        }))?;
+        let (order, splits) = (self.order(mapped)?, self.splits(context, place)?);
+        let stage = Stage::new(VERIFY, order.len() as u64, reduced.size());
+        let stage = Stage { role: Role::Check, reads: Some(reduced.stage()), ..stage };
+        Ok(stage.with_detail(&Detail::Check { records, order, splits, sums }))
+    }
+}

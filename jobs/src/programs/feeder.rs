@@ -1,0 +1,94 @@
+//! Sends a program its input through a pipe, without ever blocking on it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use marla_common::{IoContext, Result};
+use rustix::io::Errno;
+use rustix::pipe::{SpliceFlags, splice};
+
+pub const BUFFER: usize = 256 << 10;
+
+pub struct Stdin<'a> {
+    pub bytes: &'a mut dyn Read,
+    /// The same bytes as a range of a file, from which the kernel can move them without a copy.
+    pub stretch: Option<(Arc<File>, Range<u64>)>,
+}
+
+impl<'a> Stdin<'a> {
+    pub fn of(bytes: &'a mut dyn Read) -> Self {
+        Self { bytes, stretch: None }
+    }
+}
+
+pub struct Feeder<'a> {
+    pub pipe: OwnedFd,
+    input: Stdin<'a>,
+    spliced: u64,
+    buffer: Vec<u8>,
+    unsent: Range<usize>,
+}
+
+impl<'a> Feeder<'a> {
+    pub fn new(pipe: OwnedFd, input: Stdin<'a>) -> Self {
+        Self { pipe, input, spliced: 0, buffer: Vec::new(), unsent: 0..0 }
+    }
+
+    /// False once there is no more to send, or the program has stopped reading, which is its right.
+    pub fn send(&mut self) -> Result<bool> {
+        let Some((file, range)) = &mut self.input.stretch else { return self.copy() };
+        let length = (range.end - range.start).min(BUFFER as u64) as usize;
+        match splice(&**file, Some(&mut range.start), &self.pipe, None, length, SpliceFlags::NONBLOCK) {
+            Ok(sent @ 1..) => self.spliced += sent as u64,
+            Ok(0) if length == 0 => return Ok(false),
+            Err(Errno::PIPE) => return Ok(false),
+            Err(Errno::INTR) => {}
+            // Plain reading copes with a stale handle and with any filesystem, and explains what else is wrong.
+            _ => {
+                self.input.stretch = None;
+                let mut sent = self.input.bytes.take(self.spliced);
+                io::copy(&mut sent, &mut io::sink()).doing("read", "the program's input")?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn copy(&mut self) -> Result<bool> {
+        if self.unsent.is_empty() {
+            self.buffer.resize(BUFFER, 0);
+            self.unsent = 0..self.input.bytes.read(&mut self.buffer).doing("read", "the program's input")?;
+        }
+        match rustix::io::write(&self.pipe, &self.buffer[self.unsent.clone()]) {
+            _ if self.unsent.is_empty() => return Ok(false),
+            Ok(sent) => self.unsent.start += sent,
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(Errno::PIPE) => return Ok(false),
+            Err(error) => return Err(error).doing("write to", "the program"),
+        }
+        Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn where_the_file_gives_out_the_rest_comes_from_the_reader() {
+        for stored in [&b"..01234567.."[..], b"..012", b""] {
+            let mut file = tempfile::tempfile().unwrap();
+            file.write_all(stored).unwrap();
+            let (mut output, pipe) = io::pipe().unwrap();
+            let stdin = Stdin { bytes: &mut &b"01234567"[..], stretch: Some((Arc::new(file), 2..10)) };
+            let mut feeder = Feeder::new(pipe.into(), stdin);
+            while feeder.send().unwrap() {}
+            drop(feeder);
+            assert_eq!(io::read_to_string(&mut output).unwrap(), "01234567");
+        }
+    }
+}

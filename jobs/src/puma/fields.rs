@@ -1,0 +1,57 @@
+//! The parts of lines that several jobs read and write.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::api::{Output, Result, Values};
+
+/// The line without a byte order mark and outer whitespace; `None` if that leaves nothing.
+pub fn content(line: &[u8]) -> Option<&[u8]> {
+    Some(line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line).trim_ascii()).filter(|line| !line.is_empty())
+}
+
+pub fn split_first(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
+    memchr::memchr(separator, text).map(|at| (&text[..at], &text[at + 1..]))
+}
+
+pub fn split_last(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
+    memchr::memrchr(separator, text).map(|at| (&text[..at], &text[at + 1..]))
+}
+
+pub fn number<T: FromStr>(text: &[u8]) -> Option<T> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
+/// A document is its file's base name.
+pub fn document(path: &Path) -> Result<&[u8]> {
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    if name.contains(&b'\n') {
+        Err("a document's name cannot hold a line end; rename the file".into())
+    } else {
+        Ok(name)
+    }
+}
+
+/// A count as bytes that sort from the largest down, then a text that breaks ties.
+pub fn by_falling(count: u64, text: &[u8]) -> Vec<u8> {
+    [&(!count).to_be_bytes(), text].concat()
+}
+
+/// Takes apart what `by_falling` made.
+pub fn count_and_text(bytes: &[u8]) -> Result<(u64, &[u8])> {
+    let (count, text) = bytes.split_first_chunk().ok_or("a value is cut short")?;
+    Ok((!u64::from_be_bytes(*count), text))
+}
+
+/// The reduce of every job that counts: the key, a tab, and how often it was emitted.
+pub fn write_count(key: &[u8], values: &mut Values<'_>, out: &mut Output<'_>) -> Result {
+    out.write(key);
+    writeln!(out, "\t{}", values.count());
+    Ok(())
+}
+
+pub fn write_line(parts: &[&[u8]], out: &mut Output<'_>) {
+    parts.iter().for_each(|part| out.write(part));
+    out.write(b"\n");
+}

@@ -1,0 +1,37 @@
+//! `w1|w2|w3|document⇥count` for each three words in a row within a line.
+
+use super::fields::{document, write_count};
+use super::words::for_each_word;
+use crate::api::{Emitter, Job, MapReduce, Output, Record, Result, Values};
+
+pub fn job() -> Job {
+    Job::new("sequence-count", "Count each three words in a row, in each file", |_| Ok(SequenceCount))
+}
+
+struct SequenceCount;
+
+impl MapReduce for SequenceCount {
+    const RECORD: Record = Record::Lines;
+
+    fn map(&self, text: &[u8], out: &mut Emitter<'_>) -> Result {
+        let (document, mut key) = (document(out.input())?, Vec::new());
+        for line in text.split(|&byte| byte == b'\n') {
+            let mut earlier: [Option<&[u8]>; 2] = [None; 2];
+            for_each_word(line, |third| {
+                if let [Some(first), Some(second)] = earlier {
+                    key.clear();
+                    for part in [first, b"|", second, b"|", third, b"|", document] {
+                        key.extend_from_slice(part);
+                    }
+                    out.emit(&key, b"");
+                }
+                earlier = [earlier[1], Some(third)];
+            });
+        }
+        Ok(())
+    }
+
+    fn reduce(&self, sequence: &[u8], values: &mut Values<'_>, out: &mut Output<'_>) -> Result {
+        write_count(sequence, values, out)
+    }
+}
