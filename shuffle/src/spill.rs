@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use marla_common::piece::Block;
-use marla_common::{Error, IoContext, Result, checksum};
+use marla_common::{Error, IoContext, Result, checksum, timing};
 
 use crate::merge::{Run, Source};
 use crate::record::Sink;
@@ -30,7 +30,7 @@ impl Spill {
     pub(crate) fn read(&self, block: &Block, buffer: &mut [u8]) -> Result<()> {
         self.file
             .iter()
-            .try_for_each(|file| file.read_exact_at(buffer, block.offset))
+            .try_for_each(|file| timing::reading(buffer.len(), || file.read_exact_at(buffer, block.offset)))
             .doing("read from", &self.folder)?;
         if checksum(0, buffer) == block.checksum {
             Ok(())
@@ -46,7 +46,7 @@ impl Sink for Spill {
             Some(file) => file,
             unmade => unmade.insert(tempfile::tempfile_in(&self.folder).doing("spill to", &self.folder)?),
         };
-        file.write_all(bytes).doing("spill to", &self.folder)?;
+        timing::writing(bytes.len(), || file.write_all(bytes)).doing("spill to", &self.folder)?;
         let offset = self.blocks.last().map_or(0, |last| last.offset + last.length);
         self.blocks.push(Block::of(bytes, offset, partition, run));
         Ok(())

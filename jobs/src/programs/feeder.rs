@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use marla_common::{IoContext, Result};
+use marla_common::{IoContext, Result, timing};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, splice};
 
@@ -41,8 +41,10 @@ impl<'a> Feeder<'a> {
     pub fn send(&mut self) -> Result<bool> {
         let Some((file, range)) = &mut self.input.stretch else { return self.copy() };
         let length = (range.end - range.start).min(BUFFER as u64) as usize;
-        match splice(&**file, Some(&mut range.start), &self.pipe, None, length, SpliceFlags::NONBLOCK) {
-            Ok(sent @ 1..) => self.spliced += sent as u64,
+        let send =
+            || splice(&**file, Some(&mut range.start), &self.pipe, None, length, SpliceFlags::NONBLOCK);
+        match timing::reading(0, send) {
+            Ok(sent @ 1..) => timing::reading(sent, || self.spliced += sent as u64),
             Ok(0) if length == 0 => return Ok(false),
             Err(Errno::PIPE) => return Ok(false),
             Err(Errno::INTR) => {}
