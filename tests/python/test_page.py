@@ -38,6 +38,8 @@ PIXELS = """([id, name]) => {
   }
   return count;
 }"""
+# What the browser says of a master that has gone, and of PIXELS.
+EXPECTED = re.compile("net::ERR_CONNECTION|net::ERR_EMPTY_RESPONSE|willReadFrequently")
 
 expect.set_options(timeout=60_000)
 
@@ -63,7 +65,7 @@ def opened(browser, url, **settings):
         page, trouble, asked = context.new_page(), [], []
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("dialog", lambda dialog: trouble.append(dialog.message))
-        page.on("console", lambda message: "net::ERR" in message.text or trouble.append(message.text))
+        page.on("console", lambda message: EXPECTED.search(message.text) or trouble.append(message.text))
         page.on("request", lambda request: asked.append(request.url))
         page.goto(url)
         yield page

@@ -1,8 +1,8 @@
 //! Flushes beside the cores, so that a unit is reported only once the file server has it.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use marla_common::{Error, Result};
+use marla_common::{Error, Result, timing};
 
 use crate::run::Run;
 
@@ -11,18 +11,24 @@ pub struct Flusher {
     /// An error is told once, and may be about any write so far to a file that attempts share. So no
     /// attempt that had begun by then is trusted any more.
     failure: Option<(Instant, Error)>,
+    /// A flush may hold up writes to its file, so the cores get as long as it took before the next.
+    rests_until: Option<Instant>,
 }
 
 impl Flusher {
     /// Covers every unit of the attempt that was done when it began.
     pub fn flush(&mut self, run: &Run, flush: impl FnOnce() -> Result<()>) {
-        let count = run.state().unflushed.len();
-        if count == 0 {
+        if run.state().unflushed.is_empty() {
             return;
         }
-        if let Err(error) = flush() {
+        while Some(Instant::now()) < self.rests_until && run.state().has_units_to_run() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let (count, began) = (run.state().unflushed.len(), Instant::now());
+        if let Err(error) = timing::flushing(flush) {
             self.failure = Some((Instant::now(), error));
         }
+        self.rests_until = Some(Instant::now() + began.elapsed());
         let mut state = run.state();
         if let Some((_, error)) = self.failure.as_ref().filter(|(when, _)| run.received <= *when) {
             let first = std::mem::take(&mut state.unflushed)[0].unit;

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crossbeam::channel::{self, Receiver, Sender};
 use marla_common::piece::AttemptFile;
-use marla_common::timing::{self, Clock, CoreTime};
+use marla_common::timing::{Clock, CoreTime};
 use marla_common::wire::{self, Orders, Status};
 use marla_common::{AttemptId, Error, Result};
 use marla_splitter::equal_parts;
@@ -33,7 +33,7 @@ pub struct Pool {
 fn flush_all(shared: &Shared, requests: &Receiver<Flush>) {
     let mut flusher = Flusher::default();
     for (run, stage) in requests {
-        flusher.flush(&run, || timing::flushing(|| stage.flush(&run)));
+        flusher.flush(&run, || stage.flush(&run));
         if run.state().has_ended() {
             shared.bell.notify_one();
         }

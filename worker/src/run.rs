@@ -38,8 +38,12 @@ impl RunState {
         self.cursors.iter().map(UnitSet::len).sum()
     }
 
+    pub fn has_units_to_run(&self) -> bool {
+        !self.running.is_empty() || self.unstarted() > 0
+    }
+
     pub fn has_ended(&self) -> bool {
-        self.running.is_empty() && self.unflushed.is_empty() && self.unstarted() == 0
+        !self.has_units_to_run() && self.unflushed.is_empty()
     }
 
     /// What is running goes on; nothing more is started.
