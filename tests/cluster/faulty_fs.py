@@ -113,4 +113,11 @@ class FaultyFolder(Operations):  # type: ignore[misc]
 if __name__ == "__main__":
     fault, folder, mount = sys.argv[1:]
     uncached = {"direct_io": True, "attr_timeout": 0, "entry_timeout": 0, "big_writes": True}
-    FUSE(FaultyFolder(fault, folder), mount, foreground=True, nothreads=fault not in SLOWNESS, allow_other=True, **uncached)
+    FUSE(
+        FaultyFolder(fault, folder),
+        mount,
+        foreground=True,
+        nothreads=fault not in SLOWNESS,
+        allow_other=True,
+        **uncached,
+    )

@@ -160,7 +160,7 @@ def test_doctor_finds_each_nodes_problem(folder, hosts):
     said = folder.run("marla doctor --hosts h[1-4]", status=1)
     hosts["h2"].run("umount", "--lazy", rig.MARLA)
     problems = said[said.index("problem:") :]
-    for words in ["h2 runs another build", "h3 did not join: the job folder", "h4 did not join: ssh", "3 problems"]:
+    for words in ["h2 runs another build", "h3 did not join: the job directory", "h4 did not join: ssh", "3 problems"]:
         assert words in problems
     assert problems.count("fix: ") == 3
     assert "--listen 0.0.0.0:PORT" in folder.run(f"marla doctor --hosts h1 --listen {rig.BLACK_HOLE} --wait 1s", 1)

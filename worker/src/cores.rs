@@ -14,13 +14,13 @@ use marla_common::placement::{LocalCopies, Placement};
 use marla_common::wire::{Finished, Rejection, Welcome};
 use marla_common::{Epoch, Error, ErrorKind, Result, Unit, lock, timing};
 
+use crate::attempt::Attempt;
 use crate::faults::Faults;
 use crate::lease::Lease;
-use crate::run::Run;
 
 /// One core's part in an attempt.
 pub struct Subtask {
-    pub run: Arc<Run>,
+    pub attempt: Arc<Attempt>,
     pub cursor: usize,
 }
 
@@ -49,16 +49,16 @@ pub struct Shared {
 
 impl LoadedStage {
     /// Both what the stage writes in place, and the attempt's own file.
-    pub fn flush(&self, run: &Run) -> Result<()> {
-        contain(|| self.execute.flush().and(run.file.flush()))
+    pub fn flush(&self, attempt: &Attempt) -> Result<()> {
+        contain(|| self.execute.flush().and(attempt.file.flush()))
     }
 }
 
-pub type Flush = (Arc<Run>, Arc<LoadedStage>);
+pub type Flush = (Arc<Attempt>, Arc<LoadedStage>);
 
-struct RunControl<'a>(&'a Run, &'a Lease);
+struct AttemptControl<'a>(&'a Attempt, &'a Lease);
 
-impl Control for RunControl<'_> {
+impl Control for AttemptControl<'_> {
     fn is_cancelled(&self) -> bool {
         self.0.is_cancelled()
     }
@@ -119,28 +119,28 @@ pub struct Core {
 
 impl Core {
     pub fn work(mut self) {
-        while let Ok(Subtask { run, cursor }) = self.subtasks.recv() {
-            self.paced_until = self.paced_until.max(run.received);
+        while let Ok(Subtask { attempt, cursor }) = self.subtasks.recv() {
+            self.paced_until = self.paced_until.max(attempt.received);
             let mut stage = None;
-            while let Some((unit, started)) = self.take_unit(&run, cursor) {
+            while let Some((unit, started)) = self.take_unit(&attempt, cursor) {
                 let work = || {
                     let stage = match &mut stage {
                         Some(stage) => stage,
-                        unloaded => unloaded.insert(self.shared.load(run.assignment.manifest)?),
+                        unloaded => unloaded.insert(self.shared.load(attempt.assignment.manifest)?),
                     };
-                    self.run_unit(&run, stage, unit)
+                    self.run_unit(&attempt, stage, unit)
                 };
                 let result = timing::computing(|| contain(work));
-                self.hand_on(&run, stage.as_ref(), unit, started, result);
+                self.hand_on(&attempt, stage.as_ref(), unit, started, result);
             }
-            if self.subtasks.is_empty() || run.state().has_ended() {
+            if self.subtasks.is_empty() || attempt.state().has_ended() {
                 self.shared.bell.notify_one();
             }
         }
     }
 
-    fn take_unit(&self, run: &Run, cursor: usize) -> Option<(Unit, Instant)> {
-        let mut state = run.state();
+    fn take_unit(&self, attempt: &Attempt, cursor: usize) -> Option<(Unit, Instant)> {
+        let mut state = attempt.state();
         let units = state.cursors.get_mut(cursor)?;
         let unit = units.first().inspect(|&unit| _ = units.remove(unit))?;
         if self.shared.welcome.shares_cursor && units.len() + 1 == u64::from(self.shared.welcome.slots) {
@@ -151,8 +151,8 @@ impl Core {
         Some(started)
     }
 
-    fn run_unit(&mut self, run: &Run, stage: &LoadedStage, unit: Unit) -> Result<Produced> {
-        let (shared, assignment) = (&self.shared, &run.assignment);
+    fn run_unit(&mut self, attempt: &Attempt, stage: &LoadedStage, unit: Unit) -> Result<Produced> {
+        let (shared, assignment) = (&self.shared, &attempt.assignment);
         let (mut corrupts, mut slowdown, mut fails) = (false, 1.0, false);
         for (place, kind) in shared.faults.acting_on(assignment.ordinal) {
             match kind {
@@ -161,7 +161,7 @@ impl Core {
                 FaultKind::Slow(factor) => slowdown *= factor,
                 _ => continue,
             }
-            if run.state().faults.insert(place) {
+            if attempt.state().faults.insert(place) {
                 shared.faults.count(place);
             }
         }
@@ -174,8 +174,8 @@ impl Core {
             task: assignment.task,
             attempt: assignment.attempt,
             earlier_failures: assignment.earlier_failures,
-            file: &run.file,
-            control: &RunControl(run, &shared.lease),
+            file: &attempt.file,
+            control: &AttemptControl(attempt, &shared.lease),
             corrupts,
         })?;
         let stretched = |time: Duration| Duration::from_secs_f64((time.as_secs_f64() * slowdown).min(1e9));
@@ -192,18 +192,18 @@ impl Core {
                 self.paced_until
             }
         };
-        if run.sleep_until(end) { Ok(produced) } else { Err(Error::cancelled()) }
+        if attempt.sleep_until(end) { Ok(produced) } else { Err(Error::cancelled()) }
     }
 
     fn hand_on(
         &self,
-        run: &Arc<Run>,
+        attempt: &Arc<Attempt>,
         stage: Option<&Arc<LoadedStage>>,
         unit: Unit,
         started: Instant,
         result: Result<Produced>,
     ) {
-        let mut state = run.state();
+        let mut state = attempt.state();
         state.running.retain(|&(other, _)| other != unit);
         let reads = stage.and_then(|stage| stage.reads.as_deref());
         let mut reject = |reads: &Pieces, units: &[Unit], wrong| {
@@ -218,12 +218,12 @@ impl Core {
                 match stage.filter(|_| self.shared.welcome.flushes) {
                     Some(stage) => {
                         state.unflushed.push(done);
-                        let _ = self.flushes.send((run.clone(), stage.clone()));
+                        let _ = self.flushes.send((attempt.clone(), stage.clone()));
                     }
                     None => state.finished.push_back(done),
                 }
             }
-            (Err(_), _) if run.is_cancelled() => {}
+            (Err(_), _) if attempt.is_cancelled() => {}
             (Err(Error { kind: ErrorKind::Damaged { units, .. }, .. }), Some(reads)) => {
                 reject(reads, &units, false)
             }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use marla_common::{Error, Result, timing};
 
-use crate::run::Run;
+use crate::attempt::Attempt;
 
 #[derive(Default)]
 pub struct Flusher {
@@ -17,20 +17,20 @@ pub struct Flusher {
 
 impl Flusher {
     /// Covers every unit of the attempt that was done when it began.
-    pub fn flush(&mut self, run: &Run, flush: impl FnOnce() -> Result<()>) {
-        if run.state().unflushed.is_empty() {
+    pub fn flush(&mut self, attempt: &Attempt, flush: impl FnOnce() -> Result<()>) {
+        if attempt.state().unflushed.is_empty() {
             return;
         }
-        while Some(Instant::now()) < self.rests_until && run.state().has_units_to_run() {
+        while Some(Instant::now()) < self.rests_until && attempt.state().has_units_to_run() {
             std::thread::sleep(Duration::from_millis(1));
         }
-        let (count, began) = (run.state().unflushed.len(), Instant::now());
+        let (count, began) = (attempt.state().unflushed.len(), Instant::now());
         if let Err(error) = timing::flushing(flush) {
             self.failure = Some((Instant::now(), error));
         }
         self.rests_until = Some(Instant::now() + began.elapsed());
-        let mut state = run.state();
-        if let Some((_, error)) = self.failure.as_ref().filter(|(when, _)| run.received <= *when) {
+        let mut state = attempt.state();
+        if let Some((_, error)) = self.failure.as_ref().filter(|(when, _)| attempt.received <= *when) {
             let first = std::mem::take(&mut state.unflushed)[0].unit;
             state.fail(first, error.clone());
         } else {
@@ -46,20 +46,20 @@ mod tests {
     use marla_common::wire::Finished;
 
     use super::*;
-    use crate::run::tests::run;
+    use crate::attempt::tests::attempt;
 
     #[test]
     fn a_failed_flush_fails_every_attempt_that_had_begun_and_no_later_one() {
         let mut flusher = Flusher::default();
-        let mut finishes = |run: &Run, result| {
-            run.state().unflushed.push(Finished::default());
-            flusher.flush(run, || result);
-            !run.state().finished.is_empty()
+        let mut finishes = |attempt: &Attempt, result| {
+            attempt.state().unflushed.push(Finished::default());
+            flusher.flush(attempt, || result);
+            !attempt.state().finished.is_empty()
         };
-        let (told, untold) = (run(UnitSet::default()), run(UnitSet::default()));
+        let (told, untold) = (attempt(UnitSet::default()), attempt(UnitSet::default()));
         assert!(!finishes(&told, Err(Error::failed("lost"))));
         assert!(!finishes(&told, Ok(())) && !finishes(&untold, Ok(())));
         assert_eq!(untold.state().failures[0].1.message, "lost");
-        assert!(finishes(&run(UnitSet::default()), Ok(())));
+        assert!(finishes(&attempt(UnitSet::default()), Ok(())));
     }
 }

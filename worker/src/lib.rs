@@ -3,6 +3,7 @@
 //! It knows no job. The thread that talks to the master touches no file and runs no unit, so heartbeats
 //! go on whatever the cores are stuck in. Internal to marla: any release may change it.
 
+mod attempt;
 mod client;
 mod cores;
 mod faults;
@@ -10,7 +11,7 @@ mod flusher;
 mod lease;
 mod life;
 mod pool;
-mod run;
+mod search;
 mod session;
 
 use std::path::PathBuf;

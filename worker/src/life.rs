@@ -1,99 +1,17 @@
 //! A worker's life: wait for a master, serve it, and wait for the next if it dies.
 
-use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use marla_common::job_dir::{Contact, JobDir, host_name};
-use marla_common::options::DEFAULT_WAIT;
-use marla_common::text::{shown, time};
-use marla_common::wire::{self, Admission, Welcome};
-use marla_common::{Epoch, Error, Result, fs};
-use tokio::time::{sleep, timeout};
+use marla_common::text::shown;
+use marla_common::{Error, Result};
 
 use crate::Worker;
-use crate::client::{Client, News};
 use crate::cores::Shared;
 use crate::pool::Pool;
+use crate::search::{Joined, blacklisted, find_master};
 use crate::session::{End, Mutes, Session};
-
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
-
-struct Joined {
-    dir: JobDir,
-    contact: Contact,
-    client: Client,
-    welcome: Welcome,
-    news: News,
-}
-
-enum Search {
-    Joined(Box<Joined>),
-    Over,
-    /// With what stands in the way.
-    NotYet(Error),
-}
-
-fn not_yet(obstacle: String) -> Search {
-    Search::NotYet(Error::stopped(obstacle).hint("start the job again, and then this worker"))
-}
-
-/// What the job directory says, as this node sees it.
-struct Sight {
-    dir: JobDir,
-    contact: Option<Contact>,
-    /// The claim of the master that this worker is for, or else of the last. It is emptied when that one ends.
-    claim: Option<Vec<u8>>,
-    is_networked: bool,
-}
-
-impl Sight {
-    fn take(job: PathBuf, only_epoch: Option<Epoch>) -> Result<Self> {
-        let dir = if only_epoch.is_some() { JobDir::at(job) } else { JobDir::find(&job) };
-        // An earlier run's contact may linger in this node's cache.
-        let contact = dir.read_contact()?.filter(|contact| Some(contact.epoch) >= only_epoch);
-        let claim = match contact {
-            Some(_) => None,
-            None => fs::read_if_present(&dir.claim(only_epoch.unwrap_or_else(|| dir.last_epoch())))?,
-        };
-        Ok(Self { is_networked: fs::is_networked(dir.path()), dir, contact, claim })
-    }
-}
-
-fn not_shared(name: &str, place: &str) -> Error {
-    Error::invalid(format!("the job folder {place} is not on a shared filesystem: {name} cannot see it"))
-        .hint("put the inputs, the output and any --job-dir where every node has them under the same path")
-}
-
-fn unanswered(name: &str, place: &str, contact: &Contact) -> Search {
-    let silence = format!("the master of {place}, on {}, does not answer", contact.host);
-    if contact.host == host_name() {
-        return not_yet(silence);
-    }
-    if contact.certificate.is_none() {
-        return not_yet(format!(
-            "{silence}; it listens only to its own host, so run it with --listen 0.0.0.0:0"
-        ));
-    }
-    let addresses = contact.addresses.iter().filter(|address| !address.ip().is_loopback());
-    let tried = addresses.map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    Search::NotYet(
-        Error::stopped(format!("{silence} {name} at {tried}")).hint(
-            "if a firewall is in the way, give marla run a port that is open, with --listen 0.0.0.0:PORT",
-        ),
-    )
-}
-
-fn blacklisted(name: &str) -> Error {
-    Error::failed(format!("{name} is blacklisted for this job"))
-        .hint("marla status shows its strikes; --fresh forgets them")
-}
-
-fn other_release(theirs: &str) -> Error {
-    Error::invalid(format!("the master runs marla {theirs}, and this worker {}", wire::RELEASE))
-        .hint("use the same marla on every node")
-}
 
 /// Serves the job until it ends, or until `asked_to_leave` resolves.
 pub async fn work(mut worker: Worker, asked_to_leave: impl Future<Output = ()>) -> Result<()> {
@@ -136,103 +54,4 @@ pub async fn work(mut worker: Worker, asked_to_leave: impl Future<Output = ()>) 
             End::Disconnected => has_joined = true,
         }
     }
-}
-
-/// `None` when the job has ended.
-async fn find_master(
-    worker: &mut Worker,
-    patience: Option<Duration>,
-    has_joined: bool,
-) -> Result<Option<Joined>> {
-    let since = Instant::now();
-    let mut said = String::new();
-    loop {
-        // A worker that comes after the end may be meant for a run that is about to begin.
-        let accepts_end = has_joined || since.elapsed() >= worker.wait.unwrap_or(DEFAULT_WAIT);
-        let obstacle = match try_to_join(worker, accepts_end).await? {
-            Search::Joined(joined) => return Ok(Some(*joined)),
-            Search::Over => return Ok(None),
-            Search::NotYet(obstacle) => obstacle,
-        };
-        let waited = since.elapsed();
-        // A local worker ends with its master's process.
-        if patience.is_some_and(|patience| waited > patience) && !is_local(worker) {
-            return Err(obstacle.at(format!("gave up after {}", time(waited))));
-        }
-        if obstacle.message != said && waited > Duration::from_millis(500) {
-            (worker.notify)(&format!("waiting: {obstacle}"));
-            said = obstacle.message;
-        }
-        sleep((waited / 10).clamp(Duration::from_millis(10), Duration::from_secs(1))).await;
-    }
-}
-
-fn is_local(worker: &Worker) -> bool {
-    worker.only_epoch.is_some() && worker.hello.launched.is_none()
-}
-
-fn without_contact(worker: &Worker, sight: &Sight, accepts_end: bool) -> Result<Search> {
-    let (place, name) = (shown(sight.dir.path()), &worker.hello.name);
-    let is_launched = worker.hello.launched.is_some();
-    Ok(match sight.claim.as_deref() {
-        _ if is_local(worker) => Search::Over,
-        Some([]) if accepts_end || is_launched => Search::Over,
-        Some([]) => not_yet(format!("the job in {place} has ended, and has not been started again")),
-        // Its master wrote the claim before it started this worker, and only a network filesystem shows files late.
-        None if is_launched && !sight.is_networked => return Err(not_shared(name, &place)),
-        None if is_launched => Search::NotYet(Error {
-            message: format!(
-                "{name} does not see {place} yet; if it never does, the job folder is not on a shared filesystem"
-            ),
-            ..not_shared(name, &place)
-        }),
-        Some(_) => not_yet(format!("the master of {place} has not said where it listens")),
-        None => not_yet(format!(
-            "no job has started in {place}; if one has, the job folder is not on a shared filesystem"
-        )),
-    })
-}
-
-async fn try_to_join(worker: &mut Worker, accepts_end: bool) -> Result<Search> {
-    let (job, only_epoch) = (worker.job.clone(), worker.only_epoch);
-    let look = tokio::task::spawn_blocking(move || Sight::take(job, only_epoch));
-    let sight = look.await.map_err(|_| Error::failed("the worker panicked"))??;
-    let Sight { dir, contact: Some(contact), is_networked, .. } = sight else {
-        return without_contact(worker, &sight, accepts_end);
-    };
-    if only_epoch.is_some_and(|epoch| epoch != contact.epoch) {
-        return Ok(Search::Over);
-    }
-    let place = shown(dir.path());
-    let Ok(client) = Client::connect(&contact, CONNECT_PATIENCE).await else {
-        return Ok(unanswered(&worker.hello.name, &place, &contact));
-    };
-    if contact.release != wire::RELEASE {
-        return Err(other_release(&contact.release));
-    }
-    let mut hello = worker.hello.clone();
-    for number in 2.. {
-        match timeout(CONNECT_PATIENCE, client.join(&hello)).await {
-            Ok(Ok((Admission::Welcome(mut welcome), news))) => {
-                // To a master on the file server itself, the same folder is a local disk.
-                welcome.flushes |= is_networked;
-                (worker.hello, worker.may_rename) = (hello, false);
-                return Ok(Search::Joined(Box::new(Joined { dir, contact, client, welcome, news })));
-            }
-            Ok(Ok((Admission::NameTaken, _))) if worker.may_rename => {
-                hello.name = format!("{}-{number}", worker.hello.name)
-            }
-            Ok(Ok((Admission::NameTaken, _))) => {
-                return Ok(not_yet(format!(
-                    "another worker is called {}; give this one its own --name",
-                    hello.name
-                )));
-            }
-            Ok(Ok((Admission::Blacklisted, _))) => return Err(blacklisted(&hello.name)),
-            Ok(Ok((Admission::OtherRelease(theirs), _))) => return Err(other_release(&theirs)),
-            Ok(Ok((Admission::JobOver, _))) => return Ok(Search::Over),
-            Ok(Err(_)) | Err(_) => break,
-        }
-    }
-    Ok(not_yet(format!("the master of {place} does not answer")))
 }

@@ -10,20 +10,20 @@ use marla_common::wire::{self, Orders, Status};
 use marla_common::{AttemptId, Error, Result};
 use marla_splitter::equal_parts;
 
+use crate::attempt::Attempt;
 use crate::cores::{Core, Flush, Shared, Subtask};
 use crate::flusher::Flusher;
-use crate::run::Run;
 
 pub struct Pool {
     pub shared: Arc<Shared>,
     subtasks: Sender<Subtask>,
     /// One for each thread.
     clocks: Vec<Clock>,
-    runs: Vec<Arc<Run>>,
+    attempts: Vec<Arc<Attempt>>,
     /// Held back until the master has heard that we have them.
     unconfirmed: Vec<Subtask>,
     /// Cancelled, with units that may still be running.
-    draining: Vec<Arc<Run>>,
+    draining: Vec<Arc<Attempt>>,
     seen: AttemptId,
     sequence: u64,
     /// The node's count of attempts, as of the latest.
@@ -32,9 +32,9 @@ pub struct Pool {
 
 fn flush_all(shared: &Shared, requests: &Receiver<Flush>) {
     let mut flusher = Flusher::default();
-    for (run, stage) in requests {
-        flusher.flush(&run, || stage.flush(&run));
-        if run.state().has_ended() {
+    for (attempt, stage) in requests {
+        flusher.flush(&attempt, || stage.flush(&attempt));
+        if attempt.state().has_ended() {
             shared.bell.notify_one();
         }
     }
@@ -71,8 +71,8 @@ impl Pool {
             let shared = shared.clone();
             spawn(Box::new(move || flush_all(&shared, &flush_requests)))?;
         }
-        let (runs, unconfirmed, draining, seen) = Default::default();
-        Ok(Self { shared, subtasks, clocks, runs, unconfirmed, draining, seen, sequence: 0, ordinal: 0 })
+        let (attempts, unconfirmed, draining, seen) = Default::default();
+        Ok(Self { shared, subtasks, clocks, attempts, unconfirmed, draining, seen, sequence: 0, ordinal: 0 })
     }
 
     pub fn core_time(&self) -> CoreTime {
@@ -82,8 +82,11 @@ impl Pool {
     fn wants_task(&self) -> bool {
         let welcome = &self.shared.welcome;
         match welcome.shares_cursor {
-            true => self.runs.iter().map(|run| run.state().unstarted()).sum::<u64>() < welcome.slots.into(),
-            false => self.runs.iter().all(|run| run.state().has_ended()),
+            true => {
+                self.attempts.iter().map(|attempt| attempt.state().unstarted()).sum::<u64>()
+                    < welcome.slots.into()
+            }
+            false => self.attempts.iter().all(|attempt| attempt.state().has_ended()),
         }
     }
 
@@ -91,13 +94,16 @@ impl Pool {
         self.sequence += 1;
         let mut room = wire::MAX_BODY / 4;
         let wants_task = self.wants_task() && !leaving;
-        let attempts = self.runs.iter().map(|run| run.progress(&mut room)).collect();
+        let attempts = self.attempts.iter().map(|attempt| attempt.progress(&mut room)).collect();
         Status { sequence: self.sequence, seen: self.seen, wants_task, leaving, attempts }
     }
 
     /// Follows the answer to `sent`. Returns whether the master should hear from us again at once.
     pub fn follow(&mut self, sent: &Status, orders: Orders) -> bool {
-        self.runs.iter().zip(&sent.attempts).for_each(|(run, progress)| run.acknowledge(progress));
+        self.attempts
+            .iter()
+            .zip(&sent.attempts)
+            .for_each(|(attempt, progress)| attempt.acknowledge(progress));
         let mut fresh = std::mem::take(&mut self.unconfirmed);
         let wish_was_granted = std::mem::replace(&mut self.seen, orders.latest) != orders.latest;
         for assignment in orders.new {
@@ -109,23 +115,25 @@ impl Pool {
                 AttemptFile::new(&self.shared.scratch(), assignment.attempt),
             );
             self.ordinal = assignment.ordinal;
-            let run = Arc::new(Run::new(assignment, cursors, file));
-            let subtasks = (0..count as usize)
-                .map(|core| Subtask { run: run.clone(), cursor: if shares_cursor { 0 } else { core } });
-            if run.assignment.confirm_first { &mut self.unconfirmed } else { &mut fresh }.extend(subtasks);
-            self.runs.push(run);
+            let attempt = Arc::new(Attempt::new(assignment, cursors, file));
+            let subtasks = (0..count as usize).map(|core| Subtask {
+                attempt: attempt.clone(),
+                cursor: if shares_cursor { 0 } else { core },
+            });
+            if attempt.assignment.confirm_first { &mut self.unconfirmed } else { &mut fresh }
+                .extend(subtasks);
+            self.attempts.push(attempt);
         }
         let mut has_news = !self.unconfirmed.is_empty();
-        self.draining.retain(|run| !run.state().has_ended());
-        for run in std::mem::take(&mut self.runs) {
-            let Some((_, cut)) = orders.held.iter().find(|(attempt, _)| *attempt == run.assignment.attempt)
-            else {
-                run.cancel();
-                self.draining.push(run);
+        self.draining.retain(|attempt| !attempt.state().has_ended());
+        for attempt in std::mem::take(&mut self.attempts) {
+            let Some((_, cut)) = orders.held.iter().find(|(id, _)| *id == attempt.assignment.attempt) else {
+                attempt.cancel();
+                self.draining.push(attempt);
                 continue;
             };
-            has_news |= cut.is_some_and(|from| run.cut(from)) || run.state().has_ended();
-            self.runs.push(run);
+            has_news |= cut.is_some_and(|from| attempt.cut(from)) || attempt.state().has_ended();
+            self.attempts.push(attempt);
         }
         self.release(fresh);
         has_news || self.wants_task() && (wish_was_granted || !sent.wants_task)
@@ -136,17 +144,17 @@ impl Pool {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.runs.is_empty()
+        !self.attempts.is_empty()
     }
 
     /// What is finished stays to be reported.
     pub fn cancel_all(&self) {
-        self.runs.iter().for_each(|run| run.cancel());
+        self.attempts.iter().for_each(|attempt| attempt.cancel());
     }
 
     /// Resolves once no unit is running.
     pub async fn drained(&self) {
-        while !self.runs.iter().chain(&self.draining).all(|run| run.state().has_ended()) {
+        while !self.attempts.iter().chain(&self.draining).all(|attempt| attempt.state().has_ended()) {
             self.shared.bell.notified().await;
         }
     }

@@ -57,6 +57,8 @@ pub struct Ledger {
     pub most_nodes: u64,
     pub complete_at: f64,
     connected_nodes: u64,
+    /// The second until which the first task waited for workers.
+    pub gathered_at: f64,
     /// Before a core's worker came, or while the job waited for the others.
     pub late: f64,
     /// After a core's worker had gone.
@@ -82,7 +84,7 @@ impl Ledger {
         let unoccupied = (self.connected - self.occupied) as f64 * span;
         match phase {
             Phase::Planning => self.planning += unoccupied,
-            Phase::Gathering => self.late += unoccupied,
+            Phase::Gathering => (self.late, self.gathered_at) = (self.late + unoccupied, self.until),
             Phase::Running(stage) => {
                 self.stages.get_mut(stage.index()).map_or((), |stage| stage.idle += unoccupied)
             }

@@ -4,6 +4,8 @@ mod diagnosis;
 mod fold;
 mod history;
 mod ledger;
+mod slow_nodes;
+mod suspects;
 mod throughput;
 
 use serde::{Deserialize, Serialize};

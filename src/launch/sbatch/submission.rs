@@ -39,7 +39,7 @@ pub async fn last_words(dir: &JobDir, number: u64) -> String {
     let read = tokio::task::spawn_blocking(move || fs::read_if_present(&log).ok().flatten());
     let Some(bytes) = read.await.ok().flatten() else {
         return format!(
-            "; it left no log, so it was cancelled, or the job folder {} is not on a shared filesystem",
+            "; it left no log, so it was cancelled, or the job directory {} is not on a shared filesystem",
             shown(dir.path())
         );
     };

@@ -9,17 +9,17 @@ use marla_common::piece::AttemptFile;
 use marla_common::wire::{Assignment, Cut, Finished, Progress, Rejection};
 use marla_common::{Error, Unit, UnitSet, lock};
 
-pub struct Run {
+pub struct Attempt {
     pub assignment: Assignment,
     pub file: AttemptFile,
     pub received: Instant,
     cancelled: AtomicBool,
-    state: Mutex<RunState>,
+    state: Mutex<AttemptState>,
     on_cancel: Condvar,
 }
 
 #[derive(Default)]
-pub struct RunState {
+pub struct AttemptState {
     /// The unstarted units: one set for each subtask, or one that all cores share.
     pub cursors: Vec<UnitSet>,
     pub running: Vec<(Unit, Instant)>,
@@ -33,7 +33,7 @@ pub struct RunState {
     cut: Option<Cut>,
 }
 
-impl RunState {
+impl AttemptState {
     pub fn unstarted(&self) -> u64 {
         self.cursors.iter().map(UnitSet::len).sum()
     }
@@ -56,9 +56,9 @@ impl RunState {
     }
 }
 
-impl Run {
+impl Attempt {
     pub fn new(assignment: Assignment, cursors: Vec<UnitSet>, file: AttemptFile) -> Self {
-        let state = Mutex::new(RunState { cursors, ..RunState::default() });
+        let state = Mutex::new(AttemptState { cursors, ..AttemptState::default() });
         Self {
             assignment,
             file,
@@ -69,7 +69,7 @@ impl Run {
         }
     }
 
-    pub fn state(&self) -> MutexGuard<'_, RunState> {
+    pub fn state(&self) -> MutexGuard<'_, AttemptState> {
         lock(&self.state)
     }
 
@@ -147,10 +147,10 @@ pub mod tests {
 
     use super::*;
 
-    pub fn run(units: UnitSet) -> Run {
-        let (attempt, task, stage) = (AttemptId(1), TaskId(0), StageIndex(0));
+    pub fn attempt(units: UnitSet) -> Attempt {
+        let (id, task, stage) = (AttemptId(1), TaskId(0), StageIndex(0));
         let assignment = Assignment {
-            attempt,
+            attempt: id,
             task,
             stage,
             manifest: 0,
@@ -159,29 +159,29 @@ pub mod tests {
             earlier_failures: 0,
             confirm_first: false,
         };
-        Run::new(assignment, vec![units], AttemptFile::new(std::path::Path::new(""), attempt))
+        Attempt::new(assignment, vec![units], AttemptFile::new(std::path::Path::new(""), id))
     }
 
     #[test]
     fn a_cut_never_gives_up_a_started_unit_and_never_takes_one_back() {
-        let run = run((0..10).into());
+        let attempt = attempt((0..10).into());
         let accepted = |asked| {
-            run.cut(asked);
-            run.progress(&mut 1000).cut.unwrap().accepted
+            attempt.cut(asked);
+            attempt.progress(&mut 1000).cut.unwrap().accepted
         };
         assert_eq!(accepted(8), 8);
-        run.state().cursors[0].take_first(5);
+        attempt.state().cursors[0].take_first(5);
         assert_eq!([accepted(2), accepted(9), accepted(1)], [5, 5, 5]);
     }
 
     #[test]
     fn an_attempt_has_not_ended_until_all_its_units_fit_in_a_message() {
-        let run = run(UnitSet::default());
-        run.state().finished.extend((0..10).map(|unit| Finished { unit, ..Finished::default() }));
-        let first = run.progress(&mut 500);
+        let attempt = attempt(UnitSet::default());
+        attempt.state().finished.extend((0..10).map(|unit| Finished { unit, ..Finished::default() }));
+        let first = attempt.progress(&mut 500);
         assert!(!first.ended && (1..10).contains(&first.finished.len()));
-        run.acknowledge(&first);
-        let second = run.progress(&mut 5000);
+        attempt.acknowledge(&first);
+        let second = attempt.progress(&mut 5000);
         assert!(second.ended && second.finished[0].unit == first.finished.len() as u64);
     }
 }
