@@ -1,6 +1,6 @@
 //! The machine itself: its state, its entry points, and the walk from stage to stage.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,7 +58,8 @@ pub struct Scheduler {
     /// How many nodes the quorum counted, once it is met.
     pub(crate) gathered: Option<u32>,
     pub(crate) deserted_since: Option<Duration>,
-    pub(crate) attempts: BTreeMap<AttemptId, Attempt>,
+    /// Its order must never decide anything.
+    pub(crate) attempts: HashMap<AttemptId, Attempt>,
     pub(crate) attempt_count: u64,
     pub(crate) tracker: FaultTracker,
     pub(crate) ranking: Ranking,
@@ -86,7 +87,7 @@ impl Scheduler {
             starting: 0,
             gathered: None,
             deserted_since: None,
-            attempts: BTreeMap::new(),
+            attempts: HashMap::new(),
             attempt_count: 0,
             had_stragglers: false,
             should_dispatch: false,
@@ -271,8 +272,9 @@ impl Scheduler {
     }
 
     fn cancel_attempts(&mut self, of_stage: impl Fn(StageIndex) -> bool, cause: &str) {
-        let doomed: Vec<_> =
+        let mut doomed: Vec<_> =
             self.attempts.iter().filter(|(_, a)| of_stage(a.stage())).map(|(&id, _)| id).collect();
+        doomed.sort();
         for id in doomed {
             self.withdraw(id, cause);
         }

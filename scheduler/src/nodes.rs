@@ -61,6 +61,15 @@ pub struct Nodes {
     by_unit_time: BTreeSet<(u64, NodeId)>,
 }
 
+/// A node's entry in each ordering.
+#[derive(Default)]
+struct Keys {
+    wanting: Option<NodeId>,
+    heard: Option<(Duration, NodeId)>,
+    end: Option<(Duration, NodeId)>,
+    unit_time: Option<(u64, NodeId)>,
+}
+
 impl Index<NodeId> for Nodes {
     type Output = Node;
 
@@ -76,21 +85,29 @@ impl Nodes {
     }
 
     pub fn update<T>(&mut self, id: NodeId, change: impl FnOnce(&mut Node) -> T) -> T {
-        self.index_node(id, false);
+        /// Most changes leave most orderings as they are.
+        fn reorder<K: Ord>(index: &mut BTreeSet<K>, before: Option<K>, after: Option<K>) {
+            if before != after {
+                before.map(|key| index.remove(&key));
+                index.extend(after);
+            }
+        }
+        let before = self.count_in(id, -1);
         let result = change(&mut self.all[id.index()]);
-        self.index_node(id, true);
+        let after = self.count_in(id, 1);
+        reorder(&mut self.wanting, before.wanting, after.wanting);
+        reorder(&mut self.by_heard, before.heard, after.heard);
+        reorder(&mut self.by_end, before.end, after.end);
+        reorder(&mut self.by_unit_time, before.unit_time, after.unit_time);
         result
     }
 
-    fn index_node(&mut self, id: NodeId, present: bool) {
-        fn set<T: Ord>(index: &mut BTreeSet<T>, entry: Option<T>, present: bool) {
-            entry.map(|entry| if present { index.insert(entry) } else { index.remove(&entry) });
-        }
+    /// Adds the node to the sums, or with -1 takes it out.
+    fn count_in(&mut self, id: NodeId, sign: i32) -> Keys {
         let node = &self.all[id.index()];
         if !node.is_admitted() {
-            return;
+            return Keys::default();
         }
-        let sign: i32 = if present { 1 } else { -1 };
         let count = &mut self.by_standing[node.standing as usize];
         *count = count.wrapping_add_signed(sign);
         self.weight_sum += f64::from(sign) * node.weight;
@@ -100,10 +117,12 @@ impl Nodes {
             self.rate_sum =
                 if self.measured_slots == 0 { 0.0 } else { self.rate_sum + f64::from(sign) * rate };
         }
-        set(&mut self.wanting, node.wants_task.then_some(id), present);
-        set(&mut self.by_heard, Some((node.heard, id)), present);
-        set(&mut self.by_end, node.expected_end.map(|end| (end, id)), present);
-        set(&mut self.by_unit_time, node.speed.measured().map(|seconds| (seconds.to_bits(), id)), present);
+        Keys {
+            wanting: node.wants_task.then_some(id),
+            heard: Some((node.heard, id)),
+            end: node.expected_end.map(|end| (end, id)),
+            unit_time: node.speed.measured().map(|seconds| (seconds.to_bits(), id)),
+        }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {

@@ -26,6 +26,9 @@ pub struct Plot {
     y: Option<Value>,
     /// A label on the series' axis.
     pub speedup_over: Option<String>,
+    /// Even if the labels on x are numbers.
+    #[serde(default)]
+    pub bars: bool,
     #[serde(default)]
     only: BTreeMap<String, Value>,
     #[serde(skip)]

@@ -141,10 +141,13 @@ impl Sheet<'_> {
             write(root, &shortened(label), (x, y + 14 + 15 * (place % self.tick_lines)), 15, HPos::Center)?;
         }
         let bar = 0.8 / panel.series.len() as f64;
+        // Lines are set a few pixels apart, so that equal ones do not hide each other.
+        let nudge = 3.0 * (chart.x_range().end - chart.x_range().start) / across.len() as f64;
         for (series, points) in panel.series.iter().enumerate() {
-            let shift = if figure.is_numeric { 0.0 } else { bar * (series as f64 + 0.5) - 0.4 };
+            let from_middle = series as f64 + 0.5 - panel.series.len() as f64 / 2.0;
+            let shift = from_middle * if figure.is_numeric { nudge } else { bar };
             if figure.is_numeric {
-                let path: Vec<_> = points.iter().map(|point| pixel(point.x, point.y.mean)).collect();
+                let path: Vec<_> = points.iter().map(|point| pixel(point.x + shift, point.y.mean)).collect();
                 root.draw(&PathElement::new(path, colour(series).stroke_width(2)))?;
             }
             for point in points {

@@ -144,7 +144,7 @@ impl Gathering<'_> {
         let (axes, layout) = (&self.experiment.axes, &self.plot.layout);
         let runs = page.iter().flat_map(|(_, settings)| settings).flat_map(|setting| self.runs(setting));
         let modes: BTreeSet<_> = runs.map(|run| run.mode.name()).collect();
-        let numbers = layout.x.and_then(|axis| numbers(&axes[axis]));
+        let numbers = layout.x.and_then(|axis| numbers(&axes[axis])).filter(|_| !self.plot.bars);
         let shown = layout.x.map(|axis| self.shown(axis)).unwrap_or_default();
         let position = |place: usize, choice: usize| numbers.as_ref().map_or(place as f64, |all| all[choice]);
         let x_of: BTreeMap<_, _> =

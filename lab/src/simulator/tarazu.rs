@@ -64,3 +64,44 @@ pub(super) fn rebind(blocks: &mut Blocks, ranks: &[Ranked], scene: &Scene) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use marla_common::cluster::{Cluster, EmulatedNode, Pace};
+
+    use super::*;
+    use crate::experiment::model::Model;
+    use crate::experiment::workload::Shape;
+
+    /// Of 100 blocks of a byte, half lie on a node that does four bytes a second, and half on one that does one.
+    fn bound_to_the_fast_node(rack_link: f64, shuffle: f64) -> usize {
+        let node = |cores: u32| {
+            let pace = Pace { bytes_per_second: 1.0, speeds: vec![(Duration::ZERO, 1.0)] };
+            EmulatedNode { name: String::new(), rack: cores.to_string(), cores, clock: 1.0, pace }
+        };
+        let scene = Scene {
+            cluster: &Cluster { nodes: vec![node(4), node(1)] },
+            options: Default::default(),
+            model: Model { rack_link, shuffle, ..Model::default() },
+            shape: Shape { units: 100, bytes: 100, unit_bytes: 1, ..Shape::default() },
+            blocks: None,
+            ranks: None,
+            seed: 1,
+        };
+        let bound_to: Vec<_> = (0..100).map(|unit| NodeId(unit % 2)).collect();
+        let mut blocks = Blocks { holders: bound_to.iter().map(|&node| vec![node]).collect(), bound_to };
+        rebind(&mut blocks, &[20.0, 12.0].map(|rank| Ranked { rank, incapable: false }), &scene);
+        blocks.bound_to.iter().filter(|&&node| node == NodeId(0)).count()
+    }
+
+    #[test]
+    fn a_fast_node_gets_its_share_as_far_as_the_shuffle_leaves_room_on_its_link() {
+        // The map stage takes 20 s, in which the fast node's share is 80 blocks.
+        assert_eq!(bound_to_the_fast_node(f64::INFINITY, 1.0), 80);
+        assert_eq!(bound_to_the_fast_node(1.0, 0.0), 70);
+        assert_eq!(bound_to_the_fast_node(1.0, 0.125), 60);
+        assert_eq!(bound_to_the_fast_node(1.0, 1.0), 50);
+    }
+}

@@ -1,7 +1,6 @@
 //! The virtual clock and its agenda: feeds the scheduler as a master would, and carries out its actions.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use marla_common::cluster::Pace;
@@ -12,6 +11,7 @@ use marla_common::ranks::Ranked;
 use marla_common::report::{Fold, Report};
 use marla_common::{AttemptId, Epoch, Error, NodeId, Result, StageIndex, Unit};
 use marla_scheduler::{Action, Event, PlanRequest, PlannedStage, Scheduler};
+use radix_heap::RadixHeapMap;
 use rand::Rng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
@@ -29,8 +29,9 @@ const RETRY: Duration = Duration::from_millis(20);
 /// Heartbeats are simulated too, so a job that never ends must be cut off.
 const LONGEST_JOB: Duration = Duration::from_secs(30 * 86_400);
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 enum Due {
+    Tick,
     UnitEnd {
         node: NodeId,
         core: u16,
@@ -68,8 +69,10 @@ pub struct World<'a> {
     scheduler: Scheduler,
     fold: Fold,
     now: Duration,
-    /// In nanoseconds.
-    agenda: BinaryHeap<Reverse<(u64, Due)>>,
+    /// By nanoseconds. Unlike a binary heap, it stays quick when it outgrows the cache.
+    agenda: RadixHeapMap<Reverse<u64>, Due>,
+    /// Other ticks on the agenda have been overtaken.
+    next_tick: Duration,
     nodes: Vec<Node>,
     network: Network,
     random: ChaCha8Rng,
@@ -155,7 +158,8 @@ impl<'a> World<'a> {
             scheduler,
             fold: Fold::default(),
             now: Duration::ZERO,
-            agenda: BinaryHeap::new(),
+            agenda: RadixHeapMap::new(),
+            next_tick: Duration::MAX,
             network: Network::new(scene.cluster, &scene.model),
             random: crate::random(scene.seed, "world"),
             mapped_units: 0,
@@ -167,25 +171,19 @@ impl<'a> World<'a> {
     /// The report, and the ranks at the end.
     pub fn run(mut self) -> Result<(Report, Vec<Ranked>)> {
         self.gather();
-        let mut deadline = None;
         while self.ending.is_none() {
-            let next = self.agenda.peek().map(|Reverse((at, due))| (Duration::from_nanos(*at), *due));
-            // Only what feeds the scheduler can move its deadline.
-            let tick =
-                *deadline.get_or_insert_with(|| self.scheduler.next_deadline().unwrap_or(Duration::MAX));
-            let Some((at, due)) = next.filter(|&(at, _)| at < tick) else {
-                self.advance(tick)?;
-                self.feed(None, Event::Tick);
-                deadline = None;
-                continue;
-            };
-            self.agenda.pop();
-            self.advance(at)?;
-            deadline.take_if(|_| !matches!(due, Due::UnitEnd { .. }));
+            let endless = || Error::failed("it had not ended after 30 days of virtual time");
+            let next = self.agenda.pop().map(|(Reverse(at), due)| (Duration::from_nanos(at), due));
+            let (at, due) = next.filter(|&(at, _)| at <= LONGEST_JOB).ok_or_else(endless)?;
+            self.now = at;
             match due {
                 Due::UnitEnd { node, core, attempt } => self.end_unit(node, core.into(), attempt),
                 Due::Pull(node) if self.nodes[node.index()].next_pull == at => self.pull(node),
-                Due::Pull(_) => {}
+                Due::Tick if self.next_tick == at => {
+                    self.next_tick = Duration::MAX;
+                    self.feed(None, Event::Tick);
+                }
+                Due::Pull(_) | Due::Tick => {}
                 Due::Fault(node) => self.suffer(node),
                 Due::Plan { stage, serial } => self.plan(PlanRequest { stage, serial }),
             }
@@ -200,21 +198,12 @@ impl<'a> World<'a> {
         (0..self.nodes.len() as u32).map(NodeId)
     }
 
-    fn advance(&mut self, to: Duration) -> Result<()> {
-        self.now = self.now.max(to);
-        if self.now > LONGEST_JOB {
-            Err(Error::failed("it had not ended after 30 days of virtual time"))
-        } else {
-            Ok(())
-        }
-    }
-
     fn moment(&self) -> Moment {
         Moment { now: self.now, progress: self.mapped_units as f64 / self.scene.shape.units as f64 }
     }
 
     fn schedule(&mut self, at: Duration, due: Due) {
-        self.agenda.push(Reverse((at.min(2 * LONGEST_JOB).as_nanos() as u64, due)));
+        self.agenda.push(Reverse(at.clamp(self.now, 2 * LONGEST_JOB).as_nanos() as u64), due);
     }
 
     fn log(&mut self, happening: Happening) {
@@ -276,6 +265,11 @@ impl<'a> World<'a> {
                 }
                 Action::Abort { error, .. } => self.ending = Some(Err(Error::failed(error.message))),
             }
+        }
+        let deadline = self.scheduler.next_deadline().map(|deadline| deadline.max(self.now));
+        if let Some(deadline) = deadline.filter(|&deadline| deadline < self.next_tick) {
+            self.next_tick = deadline;
+            self.schedule(deadline, Due::Tick);
         }
     }
 
