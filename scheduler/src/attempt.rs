@@ -10,6 +10,7 @@ use crate::queue::Task;
 pub struct Attempt {
     pub node: NodeId,
     pub task: Task,
+    /// Without its units, which the task has.
     pub assignment: Assignment,
     pub started: Duration,
     /// The units that it has neither reported nor given up.
@@ -30,6 +31,11 @@ pub struct CutRequest {
 }
 
 impl Attempt {
+    /// The assignment as its worker gets it.
+    pub fn order(&self) -> Assignment {
+        Assignment { units: self.task.units.clone(), ..self.assignment.clone() }
+    }
+
     pub fn stage(&self) -> StageIndex {
         self.assignment.stage
     }

@@ -199,7 +199,7 @@ impl Scheduler {
             task: task.id,
             stage,
             manifest: self.stages[stage.index()].manifest,
-            units: task.units.clone(),
+            units: UnitSet::default(),
             ordinal,
             earlier_failures: used_attempts.max().unwrap_or(0),
             confirm_first: task.was_lost,

@@ -131,7 +131,7 @@ impl Scheduler {
         let node = &self.nodes[node];
         let attempts = || node.attempts.iter().map(|id| &self.attempts[id]);
         Orders {
-            new: attempts().map(|a| &a.assignment).filter(|a| a.attempt > node.seen).cloned().collect(),
+            new: attempts().filter(|a| a.assignment.attempt > node.seen).map(Attempt::order).collect(),
             held: attempts().map(|a| (a.assignment.attempt, a.cut.map(|cut| cut.from))).collect(),
             latest: node.latest,
         }

@@ -36,9 +36,11 @@ fn stored_runs(sandbox: &Sandbox) -> Vec<Value> {
 /// One run of each case, which is the keys of an inline table.
 fn cases(command: &str, fixed: &str, cases: &[&str]) -> Vec<Row> {
     let sandbox = Sandbox::new();
-    let tables: Vec<_> = cases.iter().zip(0..).map(|(keys, at)| format!("{{ {keys}, label = '{at}' }}")).collect();
+    let tables: Vec<_> =
+        cases.iter().zip(0..).map(|(keys, at)| format!("{{ {keys}, label = '{at}' }}")).collect();
     sandbox.write("nodes.toml", NODES);
-    sandbox.write("grid.toml", format!("repeats = 1\n[set]\n{fixed}[grid]\ncase = [{}]\n", tables.join(",\n")));
+    sandbox
+        .write("grid.toml", format!("repeats = 1\n[set]\n{fixed}[grid]\ncase = [{}]\n", tables.join(",\n")));
     sandbox.ok(&format!("{command} grid.toml -o out"));
     table(&sandbox, "out/runs.csv")
 }
@@ -90,7 +92,10 @@ fn every_policy_survives_every_simulated_fault_and_a_seed_gives_the_same_results
     let grid = "[grid]\npolicy = ['adaptive', 'marla', 'static', 'actcap', 'one-actcap', 'cpu-ratio', 'profile']\n\
         fault = ['fast0:fail@attempt=1-2', 'slow0:hang@attempt=1', 'fast0:drop=0.9', 'slow1:mute=9s@1s', 'fast0:crash']\n\
         speculate = ['on', 'off']\n";
-    sandbox.write("grid.toml", format!("repeats = 2\n[set]\n{MAP_ONLY}model.spread = 0.2\nlease = '4s'\n{grid}"));
+    sandbox.write(
+        "grid.toml",
+        format!("repeats = 2\n[set]\n{MAP_ONLY}model.spread = 0.2\nlease = '4s'\n{grid}"),
+    );
     let [first, second] = [1, 3].map(|threads| {
         sandbox.ok(&format!("simulate grid.toml -o out{threads} --at-once {threads}"));
         sandbox.read(&format!("out{threads}/summary.csv"))
@@ -106,12 +111,7 @@ fn placing_by_rank_moves_fewer_blocks_than_placing_evenly() {
     let rows = cases(
         "simulate",
         MAP_ONLY,
-        &[
-            "place = 'even'",
-            "place = 'ranks'",
-            "place = 'even', replicas = 3",
-            "place = 'tarazu'",
-        ],
+        &["place = 'even'", "place = 'ranks'", "place = 'even', replicas = 3", "place = 'tarazu'"],
     );
     let moved: Vec<_> = rows.iter().map(|row| number(row, "transferred_percent")).collect();
     // The fast node does two thirds of the work and holds one third of the blocks.
@@ -131,13 +131,20 @@ fn the_simulator_cuts_and_places_inputs_as_the_jobs_do() {
         "job = 'matmul', size = 700, place = 'ranks', load.share = 0.4, load.period = '50ms'",
     ];
     let real_jobs = jobs.map(|keys| keys.replace(", model.unit-cost = 1", ""));
-    let real = cases("sweep --at-once 3", "cluster = 'nodes.toml'\n", &real_jobs.each_ref().map(String::as_str));
+    let real =
+        cases("sweep --at-once 3", "cluster = 'nodes.toml'\n", &real_jobs.each_ref().map(String::as_str));
     let simulated = cases("simulate", "cluster = 'nodes.toml'\n", &jobs);
     let column = |rows: &[Row], name: &str| rows.iter().map(|row| row[name].clone()).collect::<Vec<_>>();
     assert_eq!(column(&real, "map_units"), column(&simulated, "map_units"));
-    assert_eq!((column(&real, "mode"), column(&simulated, "mode")), (vec!["emulated".into(); 6], vec!["simulated".into(); 6]));
+    assert_eq!(
+        (column(&real, "mode"), column(&simulated, "mode")),
+        (vec!["emulated".into(); 6], vec!["simulated".into(); 6])
+    );
     for rows in [real, simulated] {
-        assert_eq!([number(&rows[0], "started_attempts"), number(&rows[4], "transferred_percent")], [5.0, 0.0]);
+        assert_eq!(
+            [number(&rows[0], "started_attempts"), number(&rows[4], "transferred_percent")],
+            [5.0, 0.0]
+        );
         assert!(number(&rows[5], "fast_local_percent") > 0.0);
     }
 }
@@ -157,14 +164,22 @@ fn a_sweep_that_is_killed_repeats_no_finished_run() {
         sweep.signal(signal);
         sweep.wait().exits(if signal == Signal::INT { 130 } else { -9 });
         wait_until("its run to end with it", || sandbox.processes().is_empty());
-        sandbox.write("out/runs.jsonl", [&sandbox.read("out/runs.jsonl")[..], b"{\"setting\": \"cut sh"].concat());
+        sandbox.write(
+            "out/runs.jsonl",
+            [&sandbox.read("out/runs.jsonl")[..], b"{\"setting\": \"cut sh"].concat(),
+        );
 
         sandbox.ok("sweep grid.toml -o out").says("8 runs, 3 finished before");
         sandbox.ok("sweep grid.toml -o out").says("made 0 runs");
         assert_eq!((sandbox.read("ran").len(), table(&sandbox, "out/runs.csv").len()), (9, 8));
         let order: Vec<_> = stored_runs(&sandbox).iter().map(|run| run["setting"].to_string()).collect();
-        assert!(order[..4] != order[4..] && BTreeSet::from_iter(&order[..4]) == BTreeSet::from_iter(&order[4..]));
-        assert_eq!(sandbox.shell("ls out"), "plots\nreports\nruns.csv\nruns.jsonl\nsummary.csv\nsweep.json\n");
+        assert!(
+            order[..4] != order[4..] && BTreeSet::from_iter(&order[..4]) == BTreeSet::from_iter(&order[4..])
+        );
+        assert_eq!(
+            sandbox.shell("ls out"),
+            "plots\nreports\nruns.csv\nruns.jsonl\nsummary.csv\nsweep.json\n"
+        );
     }
 }
 
@@ -173,9 +188,15 @@ fn a_failed_cell_is_recorded_and_tried_again_alone() {
     let sandbox = Sandbox::new();
     sandbox.write("in/text", "a b\n");
     let set = "job = 'stream'\ninputs = 'text'\nattempts = 1";
-    sandbox.write("in/grid.toml", format!("repeats = 1\n[set]\n{set}\n[grid]\nmapper = ['cat', 'cat later']\n"));
-    sandbox.run("sweep in/grid.toml -o out").exits(1).says("mapper cat later, repeat 1 failed").says("1 run failed");
-    let statuses = || table(&sandbox, "out/runs.csv").iter().map(|row| row["status"].clone()).collect::<Vec<_>>();
+    sandbox
+        .write("in/grid.toml", format!("repeats = 1\n[set]\n{set}\n[grid]\nmapper = ['cat', 'cat later']\n"));
+    sandbox
+        .run("sweep in/grid.toml -o out")
+        .exits(1)
+        .says("mapper cat later, repeat 1 failed")
+        .says("1 run failed");
+    let statuses =
+        || table(&sandbox, "out/runs.csv").iter().map(|row| row["status"].clone()).collect::<Vec<_>>();
     assert_eq!(statuses(), ["succeeded", "failed"]);
     sandbox.write("in/later", "");
     sandbox.ok("sweep in/grid.toml -o out").says("made 1 run in");
@@ -217,7 +238,11 @@ fn a_mistake_is_reported_with_its_line_before_anything_runs() {
     ];
     for (command, text, line, words) in mistakes {
         sandbox.write("grid.toml", format!("[set]\nsize = 10\ncluster = 'nodes.toml'\n{text}\n"));
-        sandbox.run(&format!("{command} grid.toml -o out")).exits(2).says(&format!("grid.toml, line {line}:")).says(words);
+        sandbox
+            .run(&format!("{command} grid.toml -o out"))
+            .exits(2)
+            .says(&format!("grid.toml, line {line}:"))
+            .says(words);
         assert!(!sandbox.has("out"));
     }
 }
@@ -231,9 +256,15 @@ fn with_sample() -> Sandbox {
 #[test]
 fn stored_results_of_version_1_are_resumed_and_summarised() {
     let sandbox = with_sample();
-    let seconds: Vec<_> = stored_runs(&sandbox).iter().map(|run| run["measures"]["seconds"].as_f64().unwrap()).collect();
+    let seconds: Vec<_> =
+        stored_runs(&sandbox).iter().map(|run| run["measures"]["seconds"].as_f64().unwrap()).collect();
     sandbox.ok("sweep grid.toml -o out").says("2 runs, 2 finished before");
-    assert_near(number(&table(&sandbox, "out/summary.csv")[0], "mean"), (seconds[0] + seconds[1]) / 2.0, 1e-6, "mean");
+    assert_near(
+        number(&table(&sandbox, "out/summary.csv")[0], "mean"),
+        (seconds[0] + seconds[1]) / 2.0,
+        1e-6,
+        "mean",
+    );
     sandbox.shell("sed -i 's/repeats = 2/repeats = 3/' grid.toml");
     sandbox.ok("sweep grid.toml -o out").says("made 1 run in");
 
@@ -278,7 +309,8 @@ fn every_ready_made_experiment_loads() {
     let files = sandbox.shell(&format!("cd '{CHECKOUT}/configs' && ls *.toml"));
     assert!(files.contains("marla-two-level.toml"));
     for file in files.lines() {
-        let simulation = sandbox.start(&format!("simulate '{CHECKOUT}/configs/{file}' -o {file} --at-once 1"));
+        let simulation =
+            sandbox.start(&format!("simulate '{CHECKOUT}/configs/{file}' -o {file} --at-once 1"));
         // The 160 settings of the study and 40 under adaptive, ten times each.
         simulation.wait_to_say(if file == "marla-two-level.toml" { "2,000 runs\n" } else { " runs\n" });
     }

@@ -21,8 +21,18 @@ use crate::toml_file::TomlFile;
 
 /// The sweep sets these itself, so that every run starts fresh.
 const RESERVED: [&str; 7] = ["output", "report", "job-dir", "overwrite", "fresh", "resume", "quiet"];
-const NOT_SIMULATED: [&str; 7] =
-    ["verify", "ranks", "placement", "hosts", "slurm", "timeout", "memory-per-run"];
+const NOT_SIMULATED: [&str; 10] = [
+    "min-nodes",
+    "buffer-size",
+    "sync",
+    "verify",
+    "ranks",
+    "placement",
+    "hosts",
+    "slurm",
+    "timeout",
+    "memory-per-run",
+];
 
 /// How the input's blocks are put on the nodes before the run.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -38,6 +38,7 @@ enum Due {
         attempt: AttemptId,
     },
     Pull(NodeId),
+    Heartbeat(NodeId),
     /// A fault of this node has its moment.
     Fault(NodeId),
     Plan {
@@ -61,6 +62,8 @@ struct Node {
     faults: Faults,
     /// Other pulls on the agenda have been overtaken.
     next_pull: Duration,
+    /// When it pulls if it has no news. Each pull puts this off, and its one entry on the agenda follows.
+    heartbeat: Option<Duration>,
     mute_until: Duration,
 }
 
@@ -149,6 +152,7 @@ impl<'a> World<'a> {
                 pace,
                 faults: Faults::of(&node.name, &options.faults),
                 next_pull: Duration::MAX,
+                heartbeat: None,
                 mute_until: Duration::ZERO,
             }
         });
@@ -184,6 +188,7 @@ impl<'a> World<'a> {
                     self.feed(None, Event::Tick);
                 }
                 Due::Pull(_) | Due::Tick => {}
+                Due::Heartbeat(node) => self.beat(node),
                 Due::Fault(node) => self.suffer(node),
                 Due::Plan { stage, serial } => self.plan(PlanRequest { stage, serial }),
             }
@@ -326,8 +331,20 @@ impl<'a> World<'a> {
                 self.start_unit(id, core);
             }
         }
-        self.pull_at(id, self.now + self.scheduler.pull_interval());
+        let heartbeat = self.now + self.scheduler.pull_interval();
+        if self.nodes[id.index()].heartbeat.replace(heartbeat).is_none() {
+            self.schedule(heartbeat, Due::Heartbeat(id));
+        }
         self.tell_news(id);
+    }
+
+    fn beat(&mut self, id: NodeId) {
+        let heartbeat = &mut self.nodes[id.index()].heartbeat;
+        heartbeat.take_if(|due| *due <= self.now);
+        match *heartbeat {
+            Some(later) => self.schedule(later, Due::Heartbeat(id)),
+            None => self.pull(id),
+        }
     }
 
     fn tell_news(&mut self, id: NodeId) {
