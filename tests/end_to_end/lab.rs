@@ -124,7 +124,7 @@ fn placing_by_rank_moves_fewer_blocks_than_placing_evenly() {
 fn the_simulator_cuts_and_places_inputs_as_the_jobs_do() {
     let jobs = [
         "job = 'matmul', size = 700, tasks = 5",
-        "job = 'word-count', size = '5MB'",
+        "job = 'tera-sort', size = 50_000",
         "job = 'stream', size = '5MB', mapper = 'cat'",
         "job = 'each', size = 17, command = ['true'], model.unit-cost = 1",
         "job = 'matmul', size = 700, place = 'even', replicas = 3",

@@ -12,6 +12,10 @@ use marla_common::{Error, IoContext, Result, fs};
 
 use super::model::Model;
 use crate::cluster_file::{ClusterFile, class_of};
+use crate::results::statistics::Summary;
+
+/// A normal distribution's standard deviation, over the median of its absolute errors.
+const DEVIATIONS_PER_MEDIAN: f64 = 1.4826;
 
 /// A stretch of one node's work.
 struct Sample {
@@ -61,14 +65,13 @@ pub fn fit(path: &Path, cluster: Option<&ClusterFile>, cores: u32) -> Result<Mod
     if !(1e-12..1e9).contains(&unit_time) {
         return Err(unfit("its tasks were too short to time"));
     }
-    let squared_error =
-        |sample: &Sample| sample.work * (net(sample) / (sample.work * unit_time) - 1.0).powi(2);
+    let errors = samples.iter().map(|sample| (net(sample) / (sample.work * unit_time) - 1.0).abs());
     Ok(Model {
         rate: (map.bytes > 0).then(|| map.bytes as f64 / map.units as f64 / unit_time),
         unit_cost: if map.bytes > 0 { Duration::ZERO } else { span(unit_time) },
         task_cost,
         stage_cost: stage_cost(&report),
-        spread: (samples.iter().map(squared_error).sum::<f64>() / work).sqrt().min(1.0),
+        spread: (DEVIATIONS_PER_MEDIAN * median(errors).unwrap_or(0.0)).min(1.0),
         shuffle: stage("reduce").map_or(0.0, |reduce| reduce.bytes as f64 / map.bytes.max(1) as f64),
         ..Model::default()
     })
@@ -97,17 +100,20 @@ fn by_node(report: &Report, speeds: &HashMap<&str, f64>) -> Vec<Sample> {
     samples.filter(|sample| sample.work > 0.0 && sample.seconds > 0.0).collect()
 }
 
-/// Least squares on relative errors, so that the short tasks decide. Tasks of one size cannot tell.
+fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    Summary::of(values).map(|summary| summary.quartiles[2])
+}
+
+/// A line through the shortest and the longest tasks. Tasks of one size cannot tell.
+///
+/// Medians throughout: a stage's last unit is short, and one stall would outweigh all the small tasks.
 fn intercept(samples: &[Sample]) -> Option<f64> {
-    let works = || samples.iter().map(|sample| sample.work);
-    if works().reduce(f64::max)? < 4.0 * works().reduce(f64::min)? {
-        return None;
-    }
-    let sum =
-        |term: &dyn Fn(&Sample) -> f64| samples.iter().map(|s| term(s) / s.seconds.powi(2)).sum::<f64>();
-    let (work, seconds) = (sum(&|s| s.work) / sum(&|_| 1.0), sum(&|s| s.seconds) / sum(&|_| 1.0));
-    let slope = sum(&|s| (s.work - work) * (s.seconds - seconds)) / sum(&|s| (s.work - work).powi(2));
-    Some((seconds - slope * work).max(0.0))
+    let least = samples.iter().map(|sample| sample.work).reduce(f64::min)?;
+    let short = || samples.iter().filter(|sample| sample.work < 2.0 * least);
+    let (work, seconds) = (median(short().map(|s| s.work))?, median(short().map(|s| s.seconds))?);
+    let long = samples.iter().filter(|sample| sample.work >= 3.0 * least);
+    let slope = median(long.map(|sample| (sample.seconds - seconds) / (sample.work - work)))?;
+    Some(median(short().map(|sample| sample.seconds - slope * sample.work))?.max(0.0))
 }
 
 /// The time in which no stage ran, shared among the stages.
@@ -126,9 +132,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_line_gives_its_intercept_and_tasks_of_one_size_give_none() {
+    fn a_line_gives_its_intercept_despite_a_short_unit_and_tasks_of_one_size_give_none() {
         let on_line = |work: f64| Sample { work, seconds: 0.25 + 3.0 * work };
-        assert!((intercept(&[1.0, 2.0, 40.0].map(on_line)).unwrap() - 0.25).abs() < 1e-9);
+        let mut samples = [1.0, 1.0, 1.0, 1.5, 8.0, 40.0].map(on_line);
+        samples[0].seconds = 0.01;
+        assert!((intercept(&samples).unwrap() - 0.25).abs() < 1e-9);
         assert_eq!(intercept(&[5.0, 6.0].map(on_line)), None);
     }
 }

@@ -161,7 +161,10 @@ impl Workload {
                 reducers: self.reducers.unwrap_or(1),
                 ..in_chunks(if bytes < 1 << 30 { 64 } else { 256 })
             },
-            _ => Shape { reducers: self.reducers.unwrap_or((bytes >> 27).clamp(1, 1024)), ..in_chunks(32) },
+            _ => Shape {
+                reducers: self.reducers.unwrap_or((bytes >> 22).min(16).max(bytes >> 26).clamp(1, 512)),
+                ..in_chunks(32)
+            },
         };
         if (1..=MOST_SIMULATED_UNITS).contains(&shape.units) {
             return Ok(shape);

@@ -3,7 +3,7 @@
 mod drawing;
 mod figure;
 pub(crate) mod measures;
-mod statistics;
+pub(crate) mod statistics;
 pub(crate) mod store;
 mod tables;
 
