@@ -73,6 +73,7 @@ def master_load() -> None:
             "build",
             "-q",
             f"--profile={profile}",
+            "--workspace",
             "--example=master_load",
             f"--manifest-path={HERE}/../Cargo.toml",
         ]

@@ -17,11 +17,10 @@ fn idle_master(sandbox: &Sandbox, listen: &str) -> (Running, String, String) {
 fn ask(address: &str, request: &str, headers: &str, body: &str) -> (String, BufReader<TcpStream>) {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
-    write!(
-        stream,
-        "{request} HTTP/1.1\r\nHost: marla\r\nContent-Type: application/json\r\n{headers}\r\n{body}"
-    )
-    .unwrap();
+    // In one piece, since a master may hang up after the first.
+    let request =
+        format!("{request} HTTP/1.1\r\nHost: marla\r\nContent-Type: application/json\r\n{headers}\r\n{body}");
+    stream.write_all(request.as_bytes()).unwrap();
     let (mut answer, mut line) = (BufReader::new(stream), Vec::new());
     let _ = answer.read_until(b'\n', &mut line);
     (String::from_utf8_lossy(&line).into_owned(), answer)

@@ -21,7 +21,7 @@ fn set_time(sandbox: &Sandbox, name: &str, stamp: &Value) {
 fn restored() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.shell(&format!(
-        "cp -r {}/. . && mv jobs .marla && sed -i \"s|{MADE_IN}|$(pwd -P)|\" .marla/*/spec.json placement.json",
+        "cp -r {}/. . && mv jobs .marla && sed -i \"s|{MADE_IN}|$(pwd -P)|g\" .marla/*/spec.json placement.json",
         shell_words::quote(SAMPLES)
     ));
     set_time(&sandbox, "input", &sandbox.json(".marla/finished/spec.json")["job"]["inputs"][0]);
