@@ -2,25 +2,66 @@
 
 use std::hash::BuildHasher;
 
+use bytemuck::{Pod, Zeroable};
 use foldhash::fast::FixedState;
 use marla_common::Result;
+use memmap2::{Advice, MmapMut};
 
 /// A key's bytes, zeros, and its length. Never 0.
 type Short = u128;
 const FIRST_SLOTS: usize = 1 << 10;
 const BATCH: usize = 64;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C, packed(4))]
 struct Slot {
     key: Short,
     count: u32,
 }
 
+/// On huge pages where the system grants them: with small ones, most keys would also miss the TLB.
+enum Table {
+    Small(Vec<Slot>),
+    Large(MmapMut),
+}
+
+impl Table {
+    fn new(slots: usize) -> Self {
+        let bytes = slots * size_of::<Slot>();
+        let large = (bytes >= 2 << 20).then(|| MmapMut::map_anon(bytes).ok()).flatten();
+        let large = large.inspect(|memory| drop(memory.advise(Advice::HugePage)));
+        large.map_or_else(|| Self::Small(vec![Slot::default(); slots]), Self::Large)
+    }
+
+    fn slots(&mut self) -> &mut [Slot] {
+        match self {
+            Self::Small(slots) => slots,
+            Self::Large(memory) => bytemuck::cast_slice_mut(memory),
+        }
+    }
+}
+
+#[inline]
+fn home(slots: &[Slot], key: Short) -> usize {
+    FixedState::default().hash_one(key) as usize & (slots.len() - 1)
+}
+
+/// Whether the key is new.
+#[inline]
+fn add(slots: &mut [Slot], mut place: usize, key: Short, count: u32) -> bool {
+    // One test for both ways to stop, since which it is cannot be predicted.
+    while ({ slots[place].key } != key) & (slots[place].count != 0) {
+        place = (place + 1) & (slots.len() - 1);
+    }
+    let before = slots[place].count;
+    slots[place] = Slot { key, count: before + count };
+    before == 0
+}
+
 pub struct Tally {
     budget: usize,
     /// Open addressing with the keys in place, so that most cost one cache line.
-    slots: Vec<Slot>,
+    table: Table,
     used: usize,
     pending: [Short; BATCH],
     waiting: usize,
@@ -32,8 +73,7 @@ impl Tally {
     pub const LONGEST_KEY: usize = 15;
 
     pub fn new(budget: usize) -> Self {
-        let slots = vec![Slot::default(); FIRST_SLOTS];
-        Self { budget, slots, used: 0, pending: [0; BATCH], waiting: 0, counted: 0 }
+        Self { budget, table: Table::new(FIRST_SLOTS), used: 0, pending: [0; BATCH], waiting: 0, counted: 0 }
     }
 
     /// Counts the key that is the first `length` of these bytes, from 1 to `LONGEST_KEY`. False means that the
@@ -54,56 +94,39 @@ impl Tally {
         self.waiting < BATCH || self.settle()
     }
 
-    #[inline]
-    fn home(&self, key: Short) -> usize {
-        FixedState::default().hash_one(key) as usize & (self.slots.len() - 1)
-    }
-
-    #[inline]
-    fn add(&mut self, key: Short, mut place: usize, count: u32) {
-        while { self.slots[place].key } != key {
-            if { self.slots[place].key } == 0 {
-                self.slots[place].key = key;
-                self.used += 1;
-                break;
-            }
-            place = (place + 1) & (self.slots.len() - 1);
-        }
-        self.slots[place].count += count;
-    }
-
     /// Enters the pending keys, and says whether there is room for more.
     fn settle(&mut self) -> bool {
-        let waiting = std::mem::take(&mut self.waiting);
+        let (waiting, slots) = (std::mem::take(&mut self.waiting), self.table.slots());
         // All homes are touched before any is searched, so that their cache misses overlap.
-        let homes = self.pending.map(|key| self.home(key));
-        std::hint::black_box(homes.iter().fold(0, |any, &home| any | self.slots[home].count));
-        for (place, &home) in homes[..waiting].iter().enumerate() {
-            self.add(self.pending[place], home, 1);
-        }
+        let homes = self.pending.map(|key| home(slots, key));
+        std::hint::black_box(
+            homes.iter().fold(0, |any, &home| any | slots[home].count | slots[home].key as u32),
+        );
+        let keys = self.pending.iter().zip(homes).take(waiting);
+        self.used += keys.map(|(&key, home)| usize::from(add(slots, home, key, 1))).sum::<usize>();
         self.counted += waiting;
-        (self.used * 2 <= self.slots.len() || self.grow()) && self.counted < 1 << 31
+        (self.used * 2 <= slots.len() || self.grow()) && self.counted < 1 << 31
     }
 
     fn grow(&mut self) -> bool {
+        let old = self.table.slots();
         // While it doubles, the table needs three times its size.
-        if self.slots.len() * size_of::<Slot>() * 3 > self.budget {
+        if size_of_val(old) * 3 > self.budget {
             return false;
         }
-        let doubled = vec![Slot::default(); self.slots.len() * 2];
-        self.used = 0;
-        for Slot { key, count } in std::mem::replace(&mut self.slots, doubled) {
-            if count > 0 {
-                self.add(key, self.home(key), count);
-            }
+        let mut doubled = Table::new(old.len() * 2);
+        let slots = doubled.slots();
+        for &Slot { key, count } in old.iter().filter(|slot| slot.count > 0) {
+            add(slots, home(slots, key), key, count);
         }
+        self.table = doubled;
         true
     }
 
     /// Hands on each key with its count, and keeps the table's memory.
     pub fn drain(&mut self, mut visit: impl FnMut(&[u8], u64) -> Result<()>) -> Result<()> {
         self.settle();
-        for slot in self.slots.iter_mut().filter(|slot| slot.count > 0) {
+        for slot in self.table.slots().iter_mut().filter(|slot| slot.count > 0) {
             let Slot { key, count } = std::mem::take(slot);
             let bytes = key.to_le_bytes();
             visit(&bytes[..bytes[15].into()], count.into())?;

@@ -127,38 +127,22 @@ impl HadoopArgs {
 
 pub fn run(StreamingArgs { chunks, hadoop: args, run }: StreamingArgs) -> Result<(), Failure> {
     args.check_supported().map_err(Failure::before_start)?;
-    let HadoopArgs {
-        input,
-        output,
-        mapper,
-        combiner,
-        reducer,
-        reducers,
-        partitioner,
-        formats,
-        files,
-        archives,
-        properties,
-        cmdenv,
-        ..
-    } = args;
-    let (inputs, environment, chunk_size) = (input, cmdenv, chunks.chunk_size);
     let request = Request {
-        inputs,
-        mapper,
-        combiner,
-        reducer,
-        reducers,
-        partitioner,
-        formats,
-        files,
-        archives,
-        properties,
-        environment,
-        chunk_size,
+        inputs: args.input,
+        mapper: args.mapper,
+        combiner: args.combiner,
+        reducer: args.reducer,
+        reducers: args.reducers,
+        partitioner: args.partitioner,
+        formats: args.formats,
+        files: args.files,
+        archives: args.archives,
+        properties: args.properties,
+        environment: args.cmdenv,
+        chunk_size: chunks.chunk_size,
     };
     run_job(&run, Traits { runs_programs: true, ..Traits::default() }, || {
-        let path = hadoop::local_path(&output)?;
+        let path = hadoop::local_path(&args.output)?;
         if !run.overwrite && std::fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none()) {
             return Err(Error::invalid(format!("the output {} already exists", shown(&path)))
                 .hint("remove it, or add --overwrite"));

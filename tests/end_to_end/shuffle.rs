@@ -147,3 +147,29 @@ fn generated_text_has_its_size_follows_zipf_and_ignores_the_cores() {
     let products: Vec<f64> = counts.lines().map(|count| count.parse().unwrap()).collect();
     assert!(products.iter().all(|product| (product / products[0] - 1.0).abs() < 0.1), "{products:?}");
 }
+
+#[test]
+fn the_shuffle_is_dropped_before_assembly_and_mapped_anew_only_if_a_reducers_piece_is_lost() {
+    for loses_pieces in [false, true] {
+        let sandbox = Sandbox::new();
+        sandbox.ok("gen records --count 10000 -o in");
+        sandbox.slow_cluster(1, "700kB");
+        let master = sandbox.start("run tera-sort in -o out --reducers 3 --cluster slow.toml");
+        let is_assembling =
+            |report: &serde_json::Value| report["stages"][2]["finished_units"].as_u64() > Some(1);
+        sandbox.status_when("out", "the assembly", is_assembling);
+        master.signal(rustix::process::Signal::KILL);
+        master.wait();
+        let pieces = "find .marla/out -path '*attempts-*' -type f";
+        let kept: u64 = sandbox.shell(&format!("{pieces} | xargs cat | wc -c")).trim().parse().unwrap();
+        assert!((1_000_000..1_100_000).contains(&kept), "{kept}");
+        if loses_pieces {
+            sandbox.shell(&format!("{pieces} | xargs truncate -s 0"));
+        }
+        sandbox.ok("run tera-sort in -o out --reducers 3 --report r.json");
+        sandbox.shell("sort in | cmp - out");
+        let report = sandbox.json("r.json");
+        assert_eq!(crate::sandbox::attempts(&report, "stage", "map").is_empty(), !loses_pieces);
+        assert_eq!(crate::sandbox::strikes(&report), [0]);
+    }
+}

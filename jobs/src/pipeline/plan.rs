@@ -5,7 +5,7 @@ use std::path::Path;
 
 use marla_common::job::{MAP, Plan, PlanContext, Role, Stage, Step};
 use marla_common::piece::{Pieces, digest};
-use marla_common::spec::JobSpec;
+use marla_common::spec::{JobSpec, from_value};
 use marla_common::{Result, Unit, lock};
 use marla_splitter::{Reading, describe_range};
 use serde_json::Value;
@@ -71,7 +71,7 @@ impl Plan for Stages {
                 summed => summed.and_then(|(records, sums)| Some((records, sums?))),
             };
             let Some(reduced) = finished.next() else {
-                return self.reduce(place.round, mapped).map(Step::Run);
+                return self.reduce(context, place.round, mapped).map(Step::Run);
             };
             if let Some(sums) = summed.filter(|_| finished.next().is_none()) {
                 return self.check(context, &place, sums, [mapped, reduced]).map(Step::Run);
@@ -87,8 +87,11 @@ impl Plan for Stages {
                 let round = Round::first_of(step, digest(reduced.all()));
                 place = Place { round, source: Source::of(reduced), reads: Some(reduced) };
             } else {
-                let order = Some(self.order(mapped)?);
-                return assemble::next(context, &self.spec.output, reduced, order, finished.as_slice());
+                let order = self.order(context, place.round, mapped)?;
+                if finished.len() == 0 {
+                    self.release_shuffle(context, place.round, mapped, &order)?;
+                }
+                return assemble::next(context, &self.spec.output, reduced, Some(order), finished.as_slice());
             }
         }
     }
@@ -98,7 +101,11 @@ impl Plan for Stages {
             let checksum = |pieces: &Pieces| pieces.all()[unit as usize].checksum;
             return checksum(&context.finished[checked.index()]) == checksum(journalled);
         }
-        own_detail(stage).is_some_and(|detail| detail["round"]["is_spent"] == true)
+        // Should such a piece be read after all, its reader finds it damaged and it is redone then.
+        let is_unneeded = |round: Round| {
+            if stage.name == MAP { round.has_dropped_shuffle(&context.scratch) } else { round.is_spent }
+        };
+        own_detail(stage).and_then(|detail| from_value(detail.get("round")?).ok()).is_some_and(is_unneeded)
             || assemble::is_sound(context, stage, unit, journalled)
     }
 

@@ -1,4 +1,4 @@
-//! Rounds of map and reduce, and the checkpoints that let an iteration drop its shuffle and still resume.
+//! Rounds of map and reduce, and the notes in scratch that let one drop its shuffle and still resume.
 
 use std::path::{Path, PathBuf};
 
@@ -32,7 +32,14 @@ fn path(scratch: &Path, key: u64) -> PathBuf {
     scratch.join(format!("round-{key:016x}"))
 }
 
-/// A checkpoint is a checksum, then a round's output.
+fn released_path(scratch: &Path, key: u64) -> PathBuf {
+    path(scratch, key).with_extension("released")
+}
+
+fn with_checksum(bytes: &[u8]) -> Vec<u8> {
+    [&checksum(0, bytes).to_le_bytes(), bytes].concat()
+}
+
 fn checked(stored: &[u8]) -> Option<&[u8]> {
     let (sum, output) = stored.split_first_chunk()?;
     (u64::from_le_bytes(*sum) == checksum(0, output)).then_some(output)
@@ -56,7 +63,22 @@ impl Round {
     }
 
     pub fn save(&self, scratch: &Path, output: &[u8], sync: bool) -> Result<()> {
-        fs::replace(&path(scratch, self.key), &[&checksum(0, output).to_le_bytes(), output].concat(), sync)
+        fs::replace(&path(scratch, self.key), &with_checksum(output), sync)
+    }
+
+    /// Notes that the map's pieces, which had this digest, are gone on purpose; and the order of partitions that
+    /// followed from them.
+    pub fn mark_released(&self, scratch: &Path, digest: u64, order: &[u32]) -> Result<()> {
+        fs::replace(&released_path(scratch, self.key), &with_checksum(&fs::to_json(&(digest, order))), false)
+    }
+
+    pub fn released(&self, scratch: &Path) -> Option<(u64, Vec<u32>)> {
+        serde_json::from_slice(checked(&std::fs::read(released_path(scratch, self.key)).ok()?)?).ok()
+    }
+
+    /// Whether its map's pieces are expected to be gone.
+    pub fn has_dropped_shuffle(&self, scratch: &Path) -> bool {
+        self.is_spent || released_path(scratch, self.key).exists()
     }
 
     pub fn start(&self, scratch: &Path) -> Result<Start> {

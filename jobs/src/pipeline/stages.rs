@@ -9,7 +9,7 @@ use marla_common::input::ReadAt;
 use marla_common::job::{MAP, PlanContext, Role, Stage, VERIFY};
 use marla_common::piece::{Pieces, digest};
 use marla_common::spec::JobSpec;
-use marla_common::{Error, IoContext, Result, Unit, checksum, lock};
+use marla_common::{Error, IoContext, Result, Unit, checksum, fs, lock};
 use marla_shuffle::Ranges;
 use marla_splitter::{Cutter, Survey};
 
@@ -116,8 +116,11 @@ impl Stages {
     }
 
     /// The partitions from the largest down, which is the order of the reducers' units.
-    pub fn order(&self, mapped: &Pieces) -> Result<Vec<u32>> {
+    pub fn order(&self, context: &PlanContext, round: Round, mapped: &Pieces) -> Result<Vec<u32>> {
         let basis = digest(mapped.all());
+        if let Some((_, order)) = round.released(&context.scratch).filter(|(known, _)| *known == basis) {
+            return Ok(order);
+        }
         if let Some(order) = lock(&self.orders).get(&basis) {
             return Ok(order.clone());
         }
@@ -136,8 +139,12 @@ impl Stages {
         Ok(order)
     }
 
-    pub fn reduce(&self, round: Round, mapped: &Pieces) -> Result<Stage> {
-        let order = if round.is_spent { (0..self.pipeline.reducers).collect() } else { self.order(mapped)? };
+    pub fn reduce(&self, context: &PlanContext, round: Round, mapped: &Pieces) -> Result<Stage> {
+        let order = if round.is_spent {
+            (0..self.pipeline.reducers).collect()
+        } else {
+            self.order(context, round, mapped)?
+        };
         let mut stage = Stage::new(REDUCE, order.len() as u64, mapped.size()).reading(mapped);
         // Two iterations may shuffle the same records and reduce them differently.
         (stage.role, stage.basis) = (Role::LargestFirst, stage.basis ^ round.key);
@@ -152,7 +159,7 @@ impl Stages {
         [mapped, reduced]: [&Arc<Pieces>; 2],
     ) -> Result<Option<Vec<u8>>> {
         let Some(steps) = self.steps(context, round)? else { return Ok(None) };
-        let order = self.order(mapped)?;
+        let order = self.order(context, round, mapped)?;
         if !steps.again(&mut assemble::Joined::new(reduced, &order))? {
             return Ok(None);
         }
@@ -162,6 +169,25 @@ impl Stages {
         mapped.release();
         reduced.release();
         Ok(Some(output))
+    }
+
+    /// Gives back the shuffle's disk and page cache before the output needs as much again. Not where a reducer's
+    /// piece may well turn out damaged, or a map may be added: every chunk would then be mapped anew.
+    pub fn release_shuffle(
+        &self,
+        context: &PlanContext,
+        round: Round,
+        mapped: &Arc<Pieces>,
+        order: &[u32],
+    ) -> Result<()> {
+        let PlanContext { options, scratch, .. } = context;
+        if options.faults.is_empty() && !options.rules.keep_going && !fs::is_networked(scratch) {
+            round.mark_released(scratch, digest(mapped.all()), order)?;
+            let mapped = mapped.clone();
+            // Beside the assembly, since it waits for whatever the disk has begun to write.
+            drop(std::thread::Builder::new().spawn(move || mapped.release()));
+        }
+        Ok(())
     }
 
     pub fn sum(&self, context: &PlanContext, place: Place<'_>, records: SortedRecords) -> Result<Stage> {
@@ -184,7 +210,7 @@ impl Stages {
             sums.iter_mut().zip(own).for_each(|(sum, own)| sum.add(own));
             Ok(())
         }))?;
-        let (order, splits) = (self.order(mapped)?, self.splits(context, place)?);
+        let (order, splits) = (self.order(context, place.round, mapped)?, self.splits(context, place)?);
         let stage = Stage::new(VERIFY, order.len() as u64, reduced.size());
         let stage = Stage { role: Role::Check, reads: Some(reduced.stage()), ..stage };
         Ok(stage.with_detail(&Detail::Check { records, order, splits, sums }))
