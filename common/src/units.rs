@@ -67,7 +67,7 @@ impl UnitSet {
         self.len < before
     }
 
-    pub fn remove_range(&mut self, range: UnitRange) {
+    fn remove_range(&mut self, range: UnitRange) {
         let Range { start, end } = range;
         while let Some((&from, &to)) =
             self.ranges.range(..end).next_back().filter(|(_, to)| **to > start && start < end)

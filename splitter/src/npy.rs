@@ -6,7 +6,7 @@ use marla_common::{Error, Result};
 
 use crate::literal::{Literal, parse_dictionary};
 
-pub const MAGIC: &[u8] = b"\x93NUMPY";
+const MAGIC: &[u8] = b"\x93NUMPY";
 const LONGEST_HEADER: u64 = 1 << 20;
 const MOST_DIMENSIONS: usize = 64;
 

@@ -7,6 +7,7 @@ mod prepare;
 mod properties;
 mod shipping;
 mod steps;
+mod text_input;
 
 pub use prepare::{Request, local_path, prepare};
 pub use steps::executor;

@@ -1,7 +1,7 @@
 //! Running a streaming job's mapper, combiner and reducer as Hadoop does.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -19,6 +19,7 @@ use super::keys::{Keys, Splitter};
 use super::prepare::{Commands, Settings};
 use super::properties::Properties;
 use super::shipping::{self, TaskFolder};
+use super::text_input::TextInput;
 use crate::pipeline::lines::Lines;
 use crate::pipeline::{self, Steps, Work};
 use crate::programs::lookup::interpreter_line;
@@ -170,17 +171,12 @@ impl Steps for Streaming {
             subject: chunk.describe(path),
             properties,
         };
-        let mut input = TextInput {
-            may_have_bom: chunk.range.start == 0,
-            bytes: chunk.bytes,
-            lines: Lines::as_in_hadoop(),
-            ready: Default::default(),
-        };
+        let mut input = TextInput::new(chunk);
         let mut mapper = |work: &mut Work<'_>, output: Consume<'_>| match &self.commands.mapper {
             Step::Program(words) => self.run(("mapper", words), &task, work, &mut input, output),
             _ => {
-                while input.refill().doing("read", path)? {
-                    work.unit.ensure_wanted().and_then(|()| output(input.ready.get_ref()))?;
+                while let Some(lines) = input.next_lines().doing("read", path)? {
+                    work.unit.ensure_wanted().and_then(|()| output(lines))?;
                 }
                 Ok(())
             }
@@ -230,46 +226,5 @@ impl Steps for Streaming {
                 })
             }
         }
-    }
-}
-
-/// A chunk as Hadoop hands it to a mapper: no BOM, and every line ended by LF alone.
-struct TextInput {
-    bytes: Box<dyn Read>,
-    may_have_bom: bool,
-    lines: Lines,
-    ready: io::Cursor<Vec<u8>>,
-}
-
-impl TextInput {
-    /// False when nothing is left.
-    fn refill(&mut self) -> io::Result<bool> {
-        let (mut raw, mut ready) = (Vec::new(), Vec::new());
-        while ready.is_empty() {
-            raw.clear();
-            let is_last = self.bytes.by_ref().take(128 << 10).read_to_end(&mut raw)? == 0;
-            let keep = |line: &[u8]| {
-                [line, b"\n"].iter().for_each(|part| ready.extend_from_slice(part));
-                Ok(())
-            };
-            if is_last {
-                self.lines.finish(keep)?;
-                break;
-            }
-            let may_have_bom = std::mem::take(&mut self.may_have_bom);
-            self.lines
-                .feed(raw.strip_prefix(b"\xef\xbb\xbf").filter(|_| may_have_bom).unwrap_or(&raw), keep)?;
-        }
-        self.ready = io::Cursor::new(ready);
-        Ok(!self.ready.get_ref().is_empty())
-    }
-}
-
-impl Read for TextInput {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.ready.position() == self.ready.get_ref().len() as u64 {
-            self.refill()?;
-        }
-        self.ready.read(buffer)
     }
 }

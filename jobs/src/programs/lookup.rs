@@ -25,7 +25,7 @@ pub fn interpreter_line(path: &Path) -> Option<Vec<u8>> {
     Some(start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?.to_vec())
 }
 
-pub fn in_path(name: &OsStr) -> Option<PathBuf> {
+fn in_path(name: &OsStr) -> Option<PathBuf> {
     let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| is_executable(path))
 }
@@ -53,7 +53,7 @@ pub fn check_interpreter(script: &Path) -> Result<()> {
 }
 
 /// The file that running `name` in `folder` starts.
-pub fn find_program(name: &OsStr, folder: &Path) -> Result<PathBuf> {
+fn find_program(name: &OsStr, folder: &Path) -> Result<PathBuf> {
     let (local, text) = (folder.join(name), name.display());
     let path = if name.as_bytes().contains(&b'/') {
         Some(local.clone()).filter(|path| path.exists())

@@ -1,0 +1,123 @@
+//! Appending pieces to an attempt's file.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::{Block, Piece, attempt_path, index_checksum};
+use crate::fs::SharedFile;
+use crate::{AttemptId, Result, lock};
+
+/// The file of one attempt, made at its first write.
+pub struct AttemptFile {
+    path: PathBuf,
+    file: Mutex<Option<Arc<SharedFile>>>,
+    end: AtomicU64,
+}
+
+impl AttemptFile {
+    pub fn new(scratch: &Path, attempt: AttemptId) -> Self {
+        Self { path: attempt_path(scratch, attempt), file: Mutex::default(), end: AtomicU64::new(0) }
+    }
+
+    fn append(&self, bytes: &[u8]) -> Result<u64> {
+        let file = match &mut *lock(&self.file) {
+            Some(file) => file.clone(),
+            unmade => {
+                // Not `create_dir_all`: a straggler must not bring back the scratch of a finished job.
+                drop(self.path.parent().map(std::fs::create_dir));
+                unmade.insert(Arc::new(SharedFile::create(&self.path)?)).clone()
+            }
+        };
+        let offset = self.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        file.write_at(bytes, offset).map(|()| offset)
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        let file = lock(&self.file).clone();
+        file.map_or(Ok(()), |file| file.flush())
+    }
+}
+
+/// Writes one piece: as a stream of bytes, or block by block.
+pub struct PieceWriter<'a> {
+    file: &'a AttemptFile,
+    /// The `corrupt` fault: a byte changes between the checksum and the disk.
+    corrupts: bool,
+    /// With it, the byte changes before the checksum, so that only `--verify` can tell.
+    pub hides_corruption: bool,
+    blocks: Vec<Block>,
+    pending: Vec<u8>,
+}
+
+impl<'a> PieceWriter<'a> {
+    const STREAM_BLOCK: usize = 256 << 10;
+
+    pub fn new(file: &'a AttemptFile, corrupts: bool) -> Self {
+        Self { file, corrupts, hides_corruption: false, blocks: Vec::new(), pending: Vec::new() }
+    }
+
+    pub fn block(&mut self, partition: u32, run: u32, bytes: &[u8]) -> Result<()> {
+        let stored: Cow<'_, [u8]> = match bytes {
+            [] => return Ok(()),
+            [first, rest @ ..] if self.corrupts => [&[!first], rest].concat().into(),
+            _ => bytes.into(),
+        };
+        let offset = self.file.append(&stored)?;
+        self.blocks.push(Block::of(
+            if self.hides_corruption { &stored } else { bytes },
+            offset,
+            partition,
+            run,
+        ));
+        Ok(())
+    }
+
+    /// Appends to partition 0, in blocks whose bounds do not depend on how the bytes arrive.
+    #[inline]
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        if self.pending.len() + bytes.len() >= Self::STREAM_BLOCK {
+            return self.write_across_blocks(bytes);
+        }
+        self.pending.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn write_across_blocks(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let (part, rest) = bytes.split_at(bytes.len().min(Self::STREAM_BLOCK - self.pending.len()));
+            bytes = rest;
+            if part.len() == Self::STREAM_BLOCK {
+                self.block(0, 0, part)?;
+                continue;
+            }
+            self.pending.extend_from_slice(part);
+            if self.pending.len() == Self::STREAM_BLOCK {
+                self.write_pending()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_pending(&mut self) -> Result<()> {
+        let mut pending = std::mem::take(&mut self.pending);
+        self.block(0, 0, &pending)?;
+        pending.clear();
+        self.pending = pending;
+        Ok(())
+    }
+
+    /// An empty piece touches no file.
+    pub fn finish(mut self) -> Result<Piece> {
+        self.write_pending()?;
+        let index = bytemuck::cast_slice(&self.blocks);
+        Ok(Piece {
+            attempt: AttemptId::default(),
+            index_offset: if index.is_empty() { 0 } else { self.file.append(index)? },
+            blocks: self.blocks.len() as u64,
+            size: self.blocks.iter().map(|block| block.length).sum(),
+            checksum: index_checksum(&self.blocks),
+        })
+    }
+}
