@@ -139,10 +139,10 @@ def test_k_means_stops_when_it_has_settled_or_at_its_limit():
 
 
 BAD = {
-    "movies": [b"no colon", b"m:", b"m:1_6", b"m:1_3,", b"m:_3", b":1_3", b"m:1_33"],
+    "movies": [b"no colon", b"m:", b"m:1_6", b"m:1_3,", b"m:_3", b":1_3", b"m:1_33", b"m:1_3\rn:2_4"],
     "edges": [b"1", b"1,", b"1,2,3"],
-    "keys": [b"1", b"1,"],
-    "sequences": [b"a|b|c|d", b"abcd\t1", b"a|b|c|d\t-1"],
+    "keys": [b"1", b"1,", b"1,2\r3,4"],
+    "sequences": [b"a|b|c|d", b"abcd\t1", b"a|b|c|d\t-1", b"a|d\t1\rb|d\t2"],
 }
 
 
@@ -154,8 +154,8 @@ def test_a_malformed_record_names_its_file_and_position(job):
         for before in (b"", good):
             Path("data").write_bytes(before + bad + b"\n" + good)
             ended = marla("run", job, "data", "-o", "out", "--fresh", "--reducers=2", *flags(options), status=1)
-            line = before.count(b"\n") + 1
-            assert f"data, line {line:,} (byte {len(before):,}), `{bad.decode()}`: " in ended.stderr
+            line, shown = before.count(b"\n") + 1, bad.decode().replace("\r", "\\r")
+            assert f"data, line {line:,} (byte {len(before):,}), `{shown}`: " in ended.stderr
             assert not Path("out").exists()
 
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crossbeam::queue::SegQueue;
 use marla_common::piece::PieceWriter;
-use marla_common::{Error, Result};
+use marla_common::{Error, ErrorKind, Result};
 use marla_shuffle::{Merge, Sink, Spill, Ties, merge};
 use marla_splitter::Chunk;
 
@@ -73,9 +73,8 @@ impl<S: MapReduce> Step<S> {
                 let mut out = Emitter { collector, partitioner, sink, input, text: blocks.block() };
                 let mapped = blocks.for_each_record(S::RECORD, |record| self.job.map(record, &mut out));
                 out.status()?;
-                mapped.map_err(|(record, error)| {
-                    from_job(error).at(blocks.place(record, work.input.as_ref()))
-                })?;
+                mapped
+                    .map_err(|(record, error)| at_record(error, blocks.place(record, work.input.as_ref())))?;
             }
             Ok(())
         })
@@ -85,6 +84,15 @@ impl<S: MapReduce> Step<S> {
 /// A combiner's collector works beside a merge.
 fn budget<S: MapReduce>(work: &Work<'_>) -> usize {
     memory_per_core(work.stage) / if S::COMBINES { 2 } else { 1 }
+}
+
+fn at_record(error: Box<dyn std::error::Error + Send + Sync>, place: String) -> Error {
+    let error = from_job(error).at(place);
+    if error.kind == ErrorKind::Invalid {
+        error.hint("mend that record, then run the command again with --fresh")
+    } else {
+        error
+    }
 }
 
 fn at_key(key: &[u8]) -> impl FnOnce(Box<dyn std::error::Error + Send + Sync>) -> Error {

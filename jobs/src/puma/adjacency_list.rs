@@ -15,7 +15,7 @@ struct AdjacencyList;
 
 impl MapReduce for AdjacencyList {
     fn map(&self, line: &[u8], out: &mut Emitter<'_>) -> Result {
-        let Some(line) = content(line) else { return Ok(()) };
+        let Some(line) = content(line)? else { return Ok(()) };
         let ends = split_first(line, b',').map(|(p, q)| (p.trim_ascii(), q.trim_ascii()));
         let ends = ends.filter(|(p, q)| !p.is_empty() && !q.is_empty() && !q.contains(&b','));
         let (p, q) = ends.ok_or("a line must be two nodes with a comma between them")?;

@@ -48,7 +48,7 @@ impl Centroids {
     pub fn parse(text: &[u8]) -> Result<Self> {
         let mut centroids = Self::default();
         for (number, line) in (1..).zip(text.split(|&byte| byte == b'\n')) {
-            let added = content(line).map_or(Ok(()), |line| centroids.add(line));
+            let added = content(line).and_then(|line| line.map_or(Ok(()), |line| centroids.add(line)));
             added.map_err(|error| format!("line {number}: {error}"))?;
         }
         Ok(centroids)

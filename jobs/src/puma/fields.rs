@@ -7,8 +7,13 @@ use std::str::FromStr;
 use crate::api::{Output, Result, Values};
 
 /// The line without a byte order mark and outer whitespace; `None` if that leaves nothing.
-pub fn content(line: &[u8]) -> Option<&[u8]> {
-    Some(line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line).trim_ascii()).filter(|line| !line.is_empty())
+pub fn content(line: &[u8]) -> Result<Option<&[u8]>> {
+    let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line).trim_ascii();
+    // Many records would pass for one.
+    if memchr::memchr(b'\r', line).is_some() {
+        return Err("it holds a CR; lines must end with LF or CRLF".into());
+    }
+    Ok(Some(line).filter(|line| !line.is_empty()))
 }
 
 pub fn split_first(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {

@@ -25,7 +25,7 @@ impl Review<'_> {
 impl<'a> Movie<'a> {
     /// `None` for a blank line.
     pub fn parse(line: &'a [u8]) -> Result<Option<Self>> {
-        let Some(line) = content(line) else { return Ok(None) };
+        let Some(line) = content(line)? else { return Ok(None) };
         let (name, reviews) = split_first(line, b':').filter(|(name, _)| !name.is_empty()).ok_or(FORM)?;
         Ok(Some(Self { name, reviews }))
     }

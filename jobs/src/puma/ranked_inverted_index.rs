@@ -13,7 +13,7 @@ struct Ranked;
 
 impl MapReduce for Ranked {
     fn map(&self, line: &[u8], out: &mut Emitter<'_>) -> Result {
-        let Some(line) = content(line) else { return Ok(()) };
+        let Some(line) = content(line)? else { return Ok(()) };
         let (sequence, count) = split_last(line, b'\t').ok_or(FORM)?;
         let ((words, document), count) = split_last(sequence, b'|').zip(number(count)).ok_or(FORM)?;
         out.emit(words, &by_falling(count, document));

@@ -11,7 +11,7 @@ struct SelfJoin;
 
 impl MapReduce for SelfJoin {
     fn map(&self, line: &[u8], out: &mut Emitter<'_>) -> Result {
-        let Some(line) = content(line) else { return Ok(()) };
+        let Some(line) = content(line)? else { return Ok(()) };
         let parts = split_last(line, b',').filter(|(prefix, last)| !prefix.is_empty() && !last.is_empty());
         let (prefix, last) = parts.ok_or("a line must be two or more keys, with commas between them")?;
         out.emit(prefix, last);
