@@ -28,6 +28,8 @@ class Timing:
     spread: tuple[float, float]
     resident_mb: float
     """The largest of any one process, in any round."""
+    user_seconds: float
+    """The median of the processor time outside the kernel."""
 
 
 def environment() -> dict[str, str]:
@@ -36,8 +38,8 @@ def environment() -> dict[str, str]:
     return kept | {"LC_ALL": "C"}
 
 
-def run(command: Command | str) -> tuple[float, float]:
-    """Seconds and peak resident megabytes. A string goes through the shell."""
+def run(command: Command | str) -> tuple[float, float, float]:
+    """Seconds, peak resident megabytes and user seconds. A string goes through the shell."""
     start = time.perf_counter()
     child = subprocess.Popen(command, shell=isinstance(command, str), env=environment())
     _, status, usage = os.wait4(child.pid, 0)
@@ -45,7 +47,7 @@ def run(command: Command | str) -> tuple[float, float]:
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode != 0:
         sys.exit(f"{command} exited with {child.returncode}")
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+    return seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime
 
 
 def remove(*paths: str) -> None:
@@ -86,7 +88,7 @@ def compare(
 ) -> dict[str, Timing]:
     """Each contender writes `output`, and `check` is called on it in the first round."""
     os.sync()
-    samples: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
+    samples: dict[str, list[tuple[float, float, float]]] = {name: [] for name in contenders}
     for number in range(rounds):
         # Whoever runs pays for the memory that the one before has just given back, so the order changes.
         for name in random.Random(number).sample(list(contenders), len(contenders)) if number else contenders:
@@ -98,8 +100,8 @@ def compare(
     print(f"\n{title} (measured; median of {rounds} interleaved rounds on {CORES} cores)")
     timings = {}
     for name, runs in samples.items():
-        times = [seconds for seconds, _ in runs]
-        timing = Timing(statistics.median(times), (min(times), max(times)), max(mb for _, mb in runs))
+        times, residents, users = zip(*runs, strict=True)
+        timing = Timing(statistics.median(times), (min(times), max(times)), max(residents), statistics.median(users))
         spread = f"({timing.spread[0]:.3f} to {timing.spread[1]:.3f})"
         print(f"  {name:<26}{timing.seconds:8.3f} s  {spread:<20}{timing.resident_mb:8.0f} MB resident")
         timings[name] = timing

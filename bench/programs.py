@@ -75,9 +75,14 @@ def sort() -> None:
     at_most("time over sort", timings["marla"].seconds / timings["sort"].seconds, 1)
     at_most("resident over the budget", timings["marla"].resident_mb / 256, 1.5)
     small, large = (
-        compare(f"The same over {size}", {"marla": keyed(size)}, ROUNDS)["marla"] for size in ("400MB", "4GB")
+        compare(
+            f"The same over {size}", {"marla": keyed(size), "a plain copy": "dd if=in of=out bs=1M status=none"}, ROUNDS
+        )
+        for size in ("400MB", "4GB")
     )
-    at_most("growth in time from 400 MB to 4 GB", large.seconds / small.seconds, 13)
+    at_most("growth in time from 400 MB to 4 GB", large["marla"].seconds / small["marla"].seconds, 13)
+    print(f"  growth in user time: {large['marla'].user_seconds / small['marla'].user_seconds:.1f}")
+    print(f"  growth in the copy's time: {large['a plain copy'].seconds / small['a plain copy'].seconds:.1f}")
 
 
 def word_count() -> None:
