@@ -38,7 +38,7 @@ def environment() -> dict[str, str]:
     return kept | {"LC_ALL": "C"}
 
 
-def run(command: Command | str) -> tuple[float, float, float]:
+def measure(command: Command | str) -> tuple[float, float, float]:
     """Seconds, peak resident megabytes and user seconds. A string goes through the shell."""
     start = time.perf_counter()
     child = subprocess.Popen(command, shell=isinstance(command, str), env=environment())
@@ -48,6 +48,11 @@ def run(command: Command | str) -> tuple[float, float, float]:
     if child.returncode != 0:
         sys.exit(f"{command} exited with {child.returncode}")
     return seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime
+
+
+def run(command: Command | str) -> tuple[float, float]:
+    """Seconds and peak resident megabytes."""
+    return measure(command)[:2]
 
 
 def remove(*paths: str) -> None:
@@ -93,7 +98,7 @@ def compare(
         # Whoever runs pays for the memory that the one before has just given back, so the order changes.
         for name in random.Random(number).sample(list(contenders), len(contenders)) if number else contenders:
             remove(output)
-            samples[name].append(run(contenders[name]))
+            samples[name].append(measure(contenders[name]))
             if number == 0:
                 check(name)
     remove(output)
