@@ -121,7 +121,7 @@ impl Sheet<'_> {
         let mut chart = ChartBuilder::on(area)
             .margin_top(26)
             .margin_right(14)
-            .x_label_area_size(32 + 15 * self.tick_lines)
+            .x_label_area_size(32 + 15 * if figure.is_numeric { 1 } else { self.tick_lines })
             .y_label_area_size(62)
             .build_cartesian_2d(x_range(figure), y_range.clone())?;
         let mut mesh = chart.configure_mesh();
@@ -138,7 +138,11 @@ impl Sheet<'_> {
         for (place, (x, label)) in (0..).zip(&figure.ticks) {
             let (x, y) = pixel(*x, y_range.start);
             root.draw(&PathElement::new([(x, y), (x, y + 5)], BLACK))?;
-            write(root, &shortened(label), (x, y + 14 + 15 * (place % self.tick_lines)), 15, HPos::Center)?;
+            // Numbers can be left out where they would touch; names cannot.
+            let line = place % self.tick_lines;
+            if line == 0 || !figure.is_numeric {
+                write(root, &shortened(label), (x, y + 14 + 15 * line), 15, HPos::Center)?;
+            }
         }
         let bar = 0.8 / panel.series.len() as f64;
         // Lines are set a few pixels apart, so that equal ones do not hide each other.
