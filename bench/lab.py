@@ -1,24 +1,17 @@
-"""The simulator's error and cost, and the figures and plots of docs/papers.md.
+"""The simulator's error and cost, and the figures and plots of docs/papers.md."""
 
-Run as a script, it takes the names of the benchmarks at the end of this file.
-"""
-
-import contextlib
 import csv
 import os
 import shutil
 import statistics
-import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import HERE, MARLA, at_most, require_disk, run
+from harness import HERE, MARLA, ROUNDS, at_most, require_disk, run
 
 CONFIGS = HERE.parent / "configs"
 PLOTS = HERE.parent / "docs" / "plots"
-ROUNDS = int(os.environ.get("ROUNDS", "3"))
 AT_ONCE = os.environ.get("AT_ONCE", "4")
 
 # Each study, and the measures of it that the page quotes.
@@ -141,10 +134,3 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "real-error": real_error,
     "scale": scale,
 }
-
-if __name__ == "__main__":
-    if not set(sys.argv[1:]) <= set(BENCHMARKS):
-        sys.exit(f"the benchmarks are {', '.join(BENCHMARKS)}")
-    for name in sys.argv[1:] or BENCHMARKS:
-        with tempfile.TemporaryDirectory(prefix="marla-bench-") as temporary, contextlib.chdir(temporary):
-            BENCHMARKS[name]()

@@ -1,10 +1,11 @@
-"""Runs the benchmarks that are named, or all but the two longest, each in a temporary folder."""
+"""Runs the benchmarks that are named, or nearly all, each in a temporary folder."""
 
 import contextlib
 import sys
 import tempfile
 from collections.abc import Callable
 
+import lab
 import master_load
 import matmul
 import nodes
@@ -38,10 +39,13 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "slow-node": nodes.slow_node,
     "load-change": nodes.load_change,
     "placement": nodes.placement,
+    **lab.BENCHMARKS,
 }
+# The two longest, and the two that rewrite the plots in docs.
+ONLY_BY_NAME = ("largest", "million", "papers", "emulated-error")
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or [name for name in BENCHMARKS if name not in ("largest", "million")]
+    names = sys.argv[1:] or [name for name in BENCHMARKS if name not in ONLY_BY_NAME]
     if not set(names) <= set(BENCHMARKS):
         sys.exit(f"the benchmarks are {', '.join(BENCHMARKS)}")
     for name in names:

@@ -11,7 +11,7 @@ struct Sales {
 
 impl Sales {
     fn new(setup: &Setup) -> Result<Self> {
-        let closed = setup.side_file("closed").map(std::fs::read_to_string).transpose()?.unwrap_or_default();
+        let closed = setup.side_file("closed")?.map_or(Ok(String::new()), std::fs::read_to_string)?;
         Ok(Self { closed: closed.lines().map(str::to_owned).collect(), least: setup.option("least")? })
     }
 }

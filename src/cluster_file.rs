@@ -1,11 +1,62 @@
-//! The file of `--cluster`.
+//! The file of `--cluster`: nodes to emulate, or real hosts with their racks.
 
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::path::Path;
 
 use marla_common::Result;
 use marla_common::cluster::Cluster;
 use marla_lab::cluster_file::ClusterFile;
+use marla_lab::toml_file::{TomlFile, plain};
+use serde::Deserialize;
+use toml::{Spanned, Table, Value};
 
-pub fn load(path: &Path) -> Result<Cluster> {
-    ClusterFile::read(path)?.emulated()
+use crate::launch::{Host, hosts_in};
+
+pub enum Described {
+    Emulated(Cluster),
+    /// The racks are by node name.
+    Real {
+        hosts: Vec<Host>,
+        racks: BTreeMap<String, String>,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    hosts: Spanned<Vec<Spanned<WrittenHosts>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenHosts {
+    names: String,
+    cores: Option<NonZeroU16>,
+    rack: Option<Value>,
+}
+
+pub fn load(path: &Path) -> Result<Described> {
+    let file = TomlFile::read(path)?;
+    if !file.parse::<Table>()?.contains_key("hosts") {
+        return ClusterFile::read(path)?.emulated().map(Described::Emulated);
+    }
+    let (written, mut hosts, mut racks) = (file.parse::<Written>()?.hosts, Vec::new(), BTreeMap::new());
+    for group in written.get_ref() {
+        let (offset, WrittenHosts { names, cores, rack }) = (group.span().start, group.get_ref());
+        let cores = cores.map(|cores| cores.to_string());
+        for host in hosts_in(names, cores.as_deref()).map_err(|error| file.blame(offset, error))? {
+            if racks.insert(host.name().to_owned(), rack.as_ref().map(plain).unwrap_or_default()).is_some() {
+                let error = file.error_at(offset, &format!("{} is named twice", host.name()));
+                return Err(error.hint("a host is in one rack"));
+            }
+            hosts.push(host);
+        }
+    }
+    if hosts.is_empty() {
+        return Err(file
+            .error_at(written.span().start, "there are no hosts")
+            .hint("write names = \"node[01-16]\""));
+    }
+    Ok(Described::Real { hosts, racks })
 }

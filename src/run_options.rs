@@ -1,5 +1,6 @@
 //! The options that every job takes, and their defaults.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use marla_common::spec::Output;
 use marla_common::text::{OsText, parse_size, parse_time};
 use marla_common::{Error, IoContext, Result};
 
-use crate::cluster_file;
+use crate::cluster_file::{self, Described};
 use crate::launch::{LaunchArgs, LocalWorker, Workers};
 
 pub const EVERY_INTERFACE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
@@ -48,7 +49,7 @@ pub struct RunArgs {
     pub workers: Option<u32>,
     #[command(flatten)]
     pub launch: LaunchArgs,
-    /// Start the emulated nodes that this TOML file describes
+    /// Start the nodes that this TOML file describes: emulated ones, or hosts with their racks
     #[arg(long, value_name = "FILE", conflicts_with_all = ["workers", "hosts", "slurm"], help_heading = "Workers")]
     pub cluster: Option<PathBuf>,
     /// Wait for N workers before the first task
@@ -168,13 +169,22 @@ pub struct Traits {
 impl RunArgs {
     /// Whether the workers are on this machine, so that a program missing here is missing for them.
     pub fn runs_here(&self) -> bool {
-        self.workers != Some(0) && !self.launch.names_other_nodes()
+        let names_hosts = |path: &PathBuf| matches!(cluster_file::load(path), Ok(Described::Real { .. }));
+        self.workers != Some(0)
+            && !self.launch.names_other_nodes()
+            && !self.cluster.as_ref().is_some_and(names_hosts)
     }
 
     pub fn resolve(&self, traits: Traits) -> Result<(RunOptions, Workers)> {
-        let cluster = self.cluster.as_deref().map(cluster_file::load).transpose()?;
-        let workers = match (&cluster, self.workers) {
-            (Some(cluster), _) => Workers::Local(LocalWorker::emulating(cluster)),
+        let (mut cluster, mut racks) = (None, BTreeMap::new());
+        let workers = match (self.cluster.as_deref().map(cluster_file::load).transpose()?, self.workers) {
+            (Some(Described::Emulated(emulated)), _) => {
+                Workers::Local(LocalWorker::emulating(cluster.insert(emulated)))
+            }
+            (Some(Described::Real { hosts, racks: known }), _) => {
+                racks = known;
+                self.launch.over_ssh(hosts)?
+            }
             (None, Some(count)) => Workers::Local(LocalWorker::sharing_cores(count)),
             (None, None) => self.launch.choose()?,
         };
@@ -219,6 +229,7 @@ impl RunArgs {
             buffer_size: self.buffer_size,
             faults: self.fault.clone(),
             cluster,
+            racks,
             ranks: stored(&self.ranks)?,
             placement: stored(&self.placement)?,
             listen: self.listen.or(expects_others.then_some(EVERY_INTERFACE)),

@@ -28,12 +28,10 @@ pub fn register(extra: Vec<Job>) -> Result<()> {
             || job.name == "help"
             || jobs.iter().any(|other| other.name == job.name);
         check_name("job", job.name, is_taken)?;
-        let mut grammar = CommonArgs::augment_args(Command::new(job.name));
-        for parameter in &job.parameters {
-            let is_same = |arg: &Arg| arg.get_long() == Some(parameter.name);
-            let is_taken = parameter.name == "help" || grammar.get_arguments().any(is_same);
-            check_name("option", parameter.name, is_taken).map_err(|error| error.at(job.name))?;
-            grammar = grammar.arg(flag(parameter));
+        for (place, Parameter { name, .. }) in job.parameters.iter().enumerate() {
+            let is_repeated = job.parameters[..place].iter().any(|other| other.name == *name);
+            let is_taken = is_repeated || ["help", "output", "reducers", "config"].contains(name);
+            check_name("option", name, is_taken).map_err(|error| error.at(job.name))?;
         }
         jobs.push(job);
     }
@@ -109,7 +107,13 @@ fn grammar(job: &'static Definition) -> Command {
             format!("{} run {} IN{flags} -o out", program.file_name().unwrap_or_default().display(), job.name)
         }
     };
-    let command = CommonArgs::augment_args(Command::new(job.name).args(job.parameters.iter().map(flag)));
+    // A job's own flag wins, so that no later run option can break the job.
+    let give_way = |arg: Arg| match job.parameters.iter().find(|own| Some(own.name) == arg.get_long()) {
+        Some(own) => arg.long(format!("marla-{}", own.name)),
+        None => arg,
+    };
+    let own = job.parameters.iter().map(|own| flag(own).help_heading(None::<&str>));
+    let command = CommonArgs::augment_args(Command::new(job.name)).mut_args(give_way).args(own);
     command.about(job.about).after_help(format!("Example:\n  {example}"))
 }
 
@@ -158,4 +162,55 @@ pub fn run(RustJobCommand { job, request, output, run }: RustJobCommand) -> Resu
     run_job(&run, Traits { can_verify: job.can_verify(), ..Traits::default() }, || {
         job.prepare(request, output.resolve()?)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use marla_jobs::api::{Emitter, MapReduce, Output, Result, Values};
+
+    use super::*;
+
+    struct Idle;
+
+    impl MapReduce for Idle {
+        fn map(&self, _: &[u8], _: &mut Emitter<'_>) -> Result {
+            Ok(())
+        }
+
+        fn reduce(&self, _: &[u8], _: &mut Values<'_>, _: &mut Output<'_>) -> Result {
+            Ok(())
+        }
+    }
+
+    fn job(name: &'static str) -> Job {
+        Job::new(name, "", |_| Ok(Idle))
+    }
+
+    #[test]
+    fn a_jobs_own_option_wins_over_a_run_option() {
+        let own = Box::leak(Box::new(Definition::of(job("mine").option("strikes", "", None))));
+        let matches = grammar(own).get_matches_from([
+            "mine",
+            "in",
+            "-o",
+            "out",
+            "--strikes",
+            "x",
+            "--marla-strikes",
+            "7",
+        ]);
+        assert_eq!(matches.get_one::<String>("own strikes").unwrap(), "x");
+        assert_eq!(CommonArgs::from_arg_matches(&matches).unwrap().run.strikes, 7);
+    }
+
+    #[test]
+    fn names_that_cannot_work_are_refused() {
+        let twice = job("a").option("x", "", None).side_file("x", "");
+        let output = job("a").option("output", "", None);
+        for jobs in
+            [vec![job("stream")], vec![job("-a")], vec![job("a"), job("a")], vec![twice], vec![output]]
+        {
+            assert!(register(jobs).is_err_and(|error| error.hint.is_some()));
+        }
+    }
 }

@@ -4,6 +4,7 @@
 //! It knows no job and makes no scheduling decision. Internal to marla: any release may change it.
 
 pub mod cluster;
+pub mod defaults;
 pub mod error;
 pub mod events;
 pub mod fault;
@@ -17,6 +18,7 @@ pub mod piece;
 pub mod placement;
 pub mod ranks;
 pub mod report;
+pub mod ring;
 pub mod spec;
 pub mod text;
 pub mod timing;

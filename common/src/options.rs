@@ -1,5 +1,6 @@
 //! The options of a run, with every default filled in. Any of them may change when a job resumes.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
@@ -117,6 +118,9 @@ pub struct RunOptions {
     pub buffer_size: Option<u64>,
     pub faults: Vec<Fault>,
     pub cluster: Option<Cluster>,
+    /// Of real nodes, by name.
+    #[serde(default)]
+    pub racks: BTreeMap<String, String>,
     pub ranks: Option<OsText>,
     pub placement: Option<OsText>,
     pub listen: Option<SocketAddr>,
@@ -133,6 +137,12 @@ impl RunOptions {
         let by_cores = cores / self.cores_per_run.unwrap_or(1).max(1);
         let by_memory = self.memory_per_run.map_or(u64::MAX, |each| memory / each.max(1));
         u64::from(by_cores).min(by_memory).max(1) as u32
+    }
+
+    /// Nodes that no file describes share one rack.
+    pub fn rack_of(&self, name: &str) -> &str {
+        let emulated = self.cluster.as_ref().and_then(|cluster| cluster.node(name));
+        emulated.map(|node| &node.rack).or(self.racks.get(name)).map_or("", String::as_str)
     }
 
     pub fn is_emulated(&self) -> bool {

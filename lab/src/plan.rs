@@ -46,12 +46,23 @@ pub fn plan(experiment: &Experiment, threads: usize) -> Result<Plan> {
     let last = experiment.axes.len() - 1;
     let mut rows: Vec<&Setting> = experiment.settings.iter().collect();
     rows.dedup_by_key(|setting| &setting.choices[..last]);
+    // A bare number means nothing without its axis.
+    let shown = |(axis, label): (&Axis, &str)| {
+        if label.parse::<f64>().is_ok() { format!("{} {label}", axis.name) } else { label.to_owned() }
+    };
     let name = |setting: &&Setting| match last {
         0 => "as set".to_owned(),
-        _ => experiment.labels(setting).take(last).collect::<Vec<_>>().join(", "),
+        _ => experiment
+            .axes
+            .iter()
+            .zip(experiment.labels(setting))
+            .take(last)
+            .map(shown)
+            .collect::<Vec<_>>()
+            .join(", "),
     };
     let unplanned = vec![Err("it has more nodes than total-nodes".to_owned()); rows.len()];
-    let outlook = |choice: &crate::experiment::Choice| Outlook {
+    let outlook = |choice: &Choice| Outlook {
         name: choice.label.clone(),
         seconds: unplanned.clone(),
         best: None,

@@ -29,8 +29,11 @@ impl State {
                 counted(*units, "unit")
             )),
             Happening::Assigned { stage, task, origin: Origin::First, .. } if task.0 == 0 => {
-                let stage = &self.stages[stage.index()].stage;
-                (stage.name == MAP).then(|| self.too_few_units(stage.units, stage.may_skip))?
+                // Later rounds of the same job would only repeat it.
+                let first_map = self.stages.iter().position(|known| known.stage.name == MAP);
+                let (is_first_map, stage) =
+                    (first_map == Some(stage.index()), &self.stages[stage.index()].stage);
+                is_first_map.then(|| self.too_few_units(stage.units, stage.may_skip))?
             }
             Happening::Left { node, lost: true, cause } => {
                 Some(format!("lost {}: {cause}", self.name(*node)))

@@ -45,13 +45,9 @@ impl State {
     pub fn take_question(&mut self) -> Option<Question> {
         let needs_nodes = self.planner.job.plan.needs_nodes();
         let request = self.question.take_if(|_| !needs_nodes || self.scheduler.has_quorum())?;
-        let cluster = self.planner.job.options.cluster.as_ref();
         let planned = |&node: &NodeId| {
             let name = self.name(node);
-            let rack = cluster
-                .and_then(|cluster| cluster.node(name))
-                .map(|node| node.rack.clone())
-                .unwrap_or_default();
+            let rack = self.planner.job.options.rack_of(name).to_owned();
             PlannedNode {
                 name: name.to_owned(),
                 rack,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use marla_common::input::{InputFile, ReadAt};
 use marla_common::piece::PieceWriter;
 use marla_common::text::grouped;
-use marla_common::{Error, IoContext, Result};
+use marla_common::{Error, IoContext, Result, defaults};
 use serde::{Deserialize, Serialize};
 
 use crate::compression::Compression;
@@ -29,11 +29,8 @@ pub struct Reading {
     pub no_header: bool,
 }
 
-/// Dozens of chunks for a few megabytes, a few hundred for gigabytes, and no more than 64 MiB each.
 pub fn default_chunk_size(inputs: &[InputFile]) -> u64 {
-    let total: u64 = inputs.iter().map(InputFile::size).sum();
-    let chunks = if total < 1 << 30 { 64 } else { 256 };
-    (total / chunks).next_power_of_two().clamp(64 << 10, 64 << 20)
+    defaults::stream_chunk_size(inputs.iter().map(InputFile::size).sum())
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

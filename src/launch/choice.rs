@@ -68,7 +68,7 @@ impl LaunchArgs {
         Ok(Workers::Local(LocalWorker::sharing_cores(1)))
     }
 
-    fn over_ssh(&self, hosts: Vec<Host>) -> Result<Workers> {
+    pub fn over_ssh(&self, hosts: Vec<Host>) -> Result<Workers> {
         ssh::Hosts::new(words("--ssh", self.ssh.as_deref().unwrap_or(ssh::COMMAND))?, hosts).map(Workers::Ssh)
     }
 }

@@ -20,6 +20,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub use choice::LaunchArgs;
+pub use host_list::{Host, hosts_in};
 pub use local::LocalWorker;
 pub use slurm::stop_before_time_limit;
 

@@ -27,6 +27,29 @@ fn hosts_come_from_a_list_or_a_file_and_one_that_is_down_is_passed_over() {
 }
 
 #[test]
+fn a_cluster_file_starts_real_hosts_and_replicas_span_their_racks() {
+    let (sandbox, _) = Sandbox::with_matrices(300);
+    let file = "[[hosts]]\nnames = 'a[1-3]'\nrack = 1\ncores = 2\n[[hosts]]\nnames = 'ada@b'\nrack = 2\n";
+    sandbox.write("hosts.toml", file);
+    let place = format!(
+        "place A.npy -o placed --cache-dir cache --replicas 2 --cluster hosts.toml --report r.json {NEARBY}"
+    );
+    sandbox.ok(&place);
+    let (placed, report) = (sandbox.json("placed"), sandbox.json("r.json"));
+    assert_eq!((&report["emulated"], &node(&report, "a2")["cores"]), (&false.into(), &2.into()));
+    let b = placed["nodes"].as_array().unwrap().iter().position(|name| name == "b").unwrap();
+    let blocks = placed["files"][0]["blocks"].as_array().unwrap();
+    assert!(
+        blocks.len() > 10 && blocks.iter().all(|holders| holders.as_array().unwrap().contains(&b.into()))
+    );
+    for (wrong, words) in [("'ada@b'", "line 5: a2 is named twice"), ("rack = 2", "line 7: unknown field")] {
+        sandbox
+            .write("hosts.toml", file.replace(wrong, if wrong.contains('@') { "'a2'" } else { "speed = 2" }));
+        sandbox.run(&place).exits(2).says(words);
+    }
+}
+
+#[test]
 fn a_mistake_about_where_to_run_is_refused_before_anything_starts() {
     let (sandbox, _) = Sandbox::with_matrices(1);
     sandbox.write("bad", "n1\nn2 cores=many\n");

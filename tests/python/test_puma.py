@@ -138,8 +138,24 @@ def test_k_means_stops_when_it_has_settled_or_at_its_limit():
     assert rounds[:2] == [1, 2] and 2 <= rounds[2] < 50
 
 
+@pytest.mark.parametrize("job", ["grep --pattern=[a-z]+", "term-vector --cutoff=1", "word-count"])
+def test_memory_and_cores_do_not_show_in_the_parts_of_a_folder(job):
+    marla("gen", "text", "--bytes=1MB", "-o", "text")
+    for name, options in (("a/", "--cores=1"), ("b/", "--cores=2 --buffer-size=64kB")):
+        marla("run", *job.split(), "text", "-o", name, "--reducers=300", "--chunk-size=500kB", *options.split())
+    subprocess.run(["diff", "-rq", "a", "b"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("job", "name"), [("sequence-count", "a|b"), ("inverted-index", "a\nb"), ("term-vector", "a\nb")]
+)
+def test_a_name_that_would_change_the_outputs_meaning_is_refused(job, name):
+    Path(name).write_text("x y z\n")
+    assert "rename the file" in marla("run", job, name, "-o", "out", status=1).stderr
+
+
 BAD = {
-    "movies": [b"no colon", b"m:", b"m:1_6", b"m:1_3,", b"m:_3", b":1_3", b"m:1_33", b"m:1_3\rn:2_4"],
+    "movies": [b"no colon", b"m:", b"m:1_6", b"m:1_3,", b"m:_3", b":1_3", b"m:1_33", b"m:a b_3", b"m:1_3\rn:2_4"],
     "edges": [b"1", b"1,", b"1,2,3"],
     "keys": [b"1", b"1,", b"1,2\r3,4"],
     "sequences": [b"a|b|c|d", b"abcd\t1", b"a|b|c|d\t-1", b"a|d\t1\rb|d\t2"],
@@ -169,13 +185,15 @@ def test_a_malformed_record_names_its_file_and_position(job):
         ("classification in", "give --centroids"),
         ("classification in --centroids missing", "missing"),
         ("classification in --centroids in", "in: line 2: a line must be"),
+        ("classification in --centroids spaced", "spaced: line 1: a line must be"),
         ("word-count in --verify", "--verify"),
     ],
 )
 def test_bad_options_and_files_are_refused_before_the_start(arguments, words):
     Path("in").write_text("0 0.5 m 1 7_3\nsomething else\n")
+    Path("spaced").write_text("0 0.5 m 3 a_5,b_1,Apt 12 x_3\n")
     assert words in marla("run", *arguments.split(), "-o", "out", status=2).stderr
-    assert os.listdir() == ["in"]
+    assert sorted(os.listdir()) == ["in", "spaced"]
 
 
 def test_changed_centroids_make_another_job_and_are_never_overwritten():

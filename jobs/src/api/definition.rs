@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use marla_common::input::InputFile;
 use marla_common::job::{Execute, StageContext};
 use marla_common::spec::{JobSpec, Output};
-use marla_common::{Error, IoContext, Result};
-use marla_splitter::{Format, Hidden, Reading, find_inputs};
+use marla_common::{Error, IoContext, Result, defaults};
+use marla_splitter::{Hidden, Reading, find_inputs};
 use serde::{Deserialize, Serialize};
 
 use super::job::MakeStep;
 use super::step::guarded;
-use super::{Job, Parameter, ParameterKind, Record, Setup};
+use super::{Job, Parameter, ParameterKind, Setup};
 use crate::Prepared;
 use crate::pipeline::{self, Course, Pipeline, SortedRecords, Start, Steps};
 
@@ -23,7 +23,6 @@ pub struct Definition {
     /// Only marla's own jobs have one.
     pub example: Option<&'static str>,
     pub parameters: Vec<Parameter>,
-    pub(super) record: Record,
     pub(super) steps: Vec<MakeStep>,
     pub(super) sorts: Option<SortedRecords>,
 }
@@ -45,16 +44,6 @@ pub(super) struct Settings {
     parameters: BTreeMap<String, serde_json::Value>,
 }
 
-/// Larger than for users' programs: each chunk sends all its distinct keys through the shuffle.
-fn default_chunk_size(total: u64) -> u64 {
-    (total / 32).next_power_of_two().clamp(64 << 10, 64 << 20)
-}
-
-/// One for each 4 MiB up to 16 of them, then one for each 64 MiB.
-fn default_reducers(total: u64) -> u32 {
-    (total >> 22).min(16).max(total >> 26).clamp(1, 512) as u32
-}
-
 impl Definition {
     pub fn of(job: Job) -> Self {
         job.0
@@ -68,8 +57,8 @@ impl Definition {
         let mut inputs = find_inputs(&request.inputs, Hidden::Markers)?;
         let total = inputs.iter().map(InputFile::size).sum();
         let mut settings = Settings {
-            chunk_size: request.chunk_size.unwrap_or(default_chunk_size(total)),
-            reducers: request.reducers.unwrap_or(default_reducers(total)),
+            chunk_size: request.chunk_size.unwrap_or(defaults::rust_chunk_size(total)),
+            reducers: request.reducers.unwrap_or(defaults::reducers(total)),
             parameters: request.options.into_iter().map(|(name, text)| (name, text.into())).collect(),
         };
         for (name, path) in &request.side_files {
@@ -82,14 +71,10 @@ impl Definition {
             spec.programs.push(InputFile::find(&std::env::current_exe().doing("find", "this program")?)?);
         }
         // So that bad options and side files are refused before the start.
-        for step in 0..self.step_count() {
+        let format = self.steps(&spec, Start::default())?.format();
+        for step in 1..self.step_count() {
             self.steps(&spec, Start { step, ..Start::default() })?;
         }
-        let format = match self.record {
-            Record::Fixed(0) => return Err(Error::invalid(format!("{} has records of no bytes", self.name))),
-            Record::Fixed(size) => Format::Fixed(size as u64),
-            Record::Line | Record::Lines => Format::Lines,
-        };
         let reading = Reading { format: Some(format), chunk_size: settings.chunk_size, no_header: false };
         let (side_files, sorts) = (request.side_files.len(), self.sorts);
         let plain = Pipeline::new(reading, settings.reducers);
@@ -116,9 +101,9 @@ impl Course for Definition {
             let (name, value) = (name.to_string(), &spec.settings[name]);
             match (kind, value.as_str(), value.as_u64().and_then(|place| spec.inputs.get(place as usize))) {
                 (ParameterKind::Text { .. }, Some(text), _) => drop(setup.options.insert(name, text.into())),
-                (ParameterKind::SideFile, _, Some(file)) => {
-                    setup.side_files.insert(name, file.path.to_path_buf());
-                    side_files.push(file);
+                (ParameterKind::SideFile, _, file) => {
+                    setup.side_files.insert(name, file.map(|file| file.path.to_path_buf()));
+                    side_files.extend(file);
                 }
                 _ => {}
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::step::Step;
-use super::{Definition, MapReduce, Record, Result, Setup};
+use super::{Definition, MapReduce, Result, Setup};
 use crate::pipeline::{SortedRecords, Steps};
 
 /// A job for `marla run NAME IN... -o OUT`, with every run option, `--reducers` and `--chunk-size`.
@@ -32,21 +32,18 @@ impl Job {
         make: impl Fn(&Setup) -> Result<S> + Send + Sync + 'static,
     ) -> Self {
         let (steps, parameters) = Default::default();
-        Self(Definition { name, about, example: None, record: Record::Line, steps, parameters, sorts: None })
-            .then(make)
+        Self(Definition { name, about, example: None, steps, parameters, sorts: None }).then(make)
     }
 
     /// Adds a step whose records are the output of the one before.
     #[must_use]
     pub fn then<S: MapReduce>(mut self, make: impl Fn(&Setup) -> Result<S> + Send + Sync + 'static) -> Self {
-        if self.0.steps.is_empty() {
-            self.0.record = S::RECORD;
-        }
-        self.0.steps.push(Arc::new(move |setup| Ok(Box::new(Step::new(make(setup)?)))));
+        self.0.steps.push(Arc::new(move |setup| Ok(Box::new(Step::new(make(setup)?)?))));
         self
     }
 
-    /// Adds the flag `--NAME VALUE`, for [`Setup::option`]. Without a default it is required.
+    /// Adds the flag `--NAME VALUE`, for [`Setup::option`]. Without a default it is required. A run option of the
+    /// same name becomes `--marla-NAME`, so no later option of marla's can break the job.
     #[must_use]
     pub fn option(mut self, name: &'static str, help: &'static str, default: Option<&'static str>) -> Self {
         self.0.parameters.push(Parameter { name, help, kind: ParameterKind::Text { default } });

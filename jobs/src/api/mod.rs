@@ -41,17 +41,20 @@ pub enum Record {
 /// Each process makes its own value, and all its cores share it. Any call may be repeated, on any node, so what a
 /// function emits or writes must follow from its arguments and the [`Setup`] alone.
 pub trait MapReduce: Send + Sync + 'static {
-    /// How the input is cut.
-    const RECORD: Record = Record::Line;
-
     /// Whether [`combine`](Self::combine) is called.
     const COMBINES: bool = false;
+
+    /// How the input is cut.
+    fn record(&self) -> Record {
+        Record::Line
+    }
 
     /// Turns a record into any number of pairs.
     fn map(&self, record: &[u8], out: &mut Emitter<'_>) -> Result;
 
-    /// Replaces all that one chunk emitted for a key, to make the shuffle smaller. It is called once for each chunk
-    /// and key, however little memory there is. Equal pairs are stored once anyway, so counting needs no combiner.
+    /// With [`COMBINES`](Self::COMBINES), replaces all that one chunk emitted for a key, to make the shuffle smaller.
+    /// It is called once for each chunk and key, however little memory there is. Equal pairs are stored once
+    /// anyway, so counting needs no combiner.
     fn combine(&self, key: &[u8], values: &mut Values<'_>, out: &mut Emitter<'_>) -> Result {
         while let Some(value) = values.next() {
             out.emit(key, value);

@@ -74,12 +74,11 @@ impl<'a> Blocks<'a> {
     #[inline]
     pub fn for_each_record<E>(
         &self,
-        record: Record,
         mut visit: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), (Range<usize>, E)> {
         let block = self.block();
         let mut visit = |range: Range<usize>| visit(&block[range.clone()]).map_err(|error| (range, error));
-        match record {
+        match self.record {
             Record::Lines => visit(0..block.len()),
             Record::Fixed(size) => {
                 (0..block.len()).step_by(size).try_for_each(|start| visit(start..start + size))

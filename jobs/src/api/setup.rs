@@ -11,7 +11,7 @@ use crate::pipeline::Start;
 /// The job's options and side files, and what the iteration before has left.
 pub struct Setup {
     pub(super) options: BTreeMap<String, String>,
-    pub(super) side_files: BTreeMap<String, PathBuf>,
+    pub(super) side_files: BTreeMap<String, Option<PathBuf>>,
     pub(super) start: Start,
 }
 
@@ -23,8 +23,11 @@ impl Setup {
     }
 
     /// The file that was given for [`Job::side_file`](super::Job::side_file), by a path that holds on every node.
-    pub fn side_file(&self, name: &str) -> Option<&Path> {
-        self.side_files.get(name).map(PathBuf::as_path)
+    /// `None` if the flag was left out.
+    pub fn side_file(&self, name: &str) -> Result<Option<&Path>> {
+        let path =
+            self.side_files.get(name).ok_or_else(|| format!("the job declares no side file --{name}"))?;
+        Ok(path.as_deref())
     }
 
     /// How many iterations of this step are finished.

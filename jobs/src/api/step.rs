@@ -10,21 +10,24 @@ use crossbeam::queue::SegQueue;
 use marla_common::piece::PieceWriter;
 use marla_common::{Error, ErrorKind, Result};
 use marla_shuffle::{Merge, Sink, Spill, Ties, merge};
-use marla_splitter::Chunk;
+use marla_splitter::{Chunk, Format};
 
 use super::definition::Settings;
 use super::emitter::{Collector, Emitter, Partitioner};
 use super::records::{Blocks, excerpt};
-use super::{MapReduce, Output, Values};
+use super::{MapReduce, Output, Record, Values};
 use crate::pipeline::{Steps, Work, memory_per_core};
 
 /// Small enough to stay in cache between the read and the map.
 const BLOCK: usize = 128 << 10;
 const SAMPLED_BYTES: usize = 16 << 10;
+/// From one chunk, whose first record may be long.
+const MOST_SAMPLED_KEYS: usize = 4096;
 const LONGEST_SPLIT: usize = 256;
 
 pub struct Step<S> {
     job: S,
+    record: Record,
     spare_collectors: SegQueue<Collector>,
 }
 
@@ -40,8 +43,11 @@ pub fn guarded<T>(call: impl FnOnce() -> super::Result<T>) -> Result<T> {
 }
 
 impl<S: MapReduce> Step<S> {
-    pub fn new(job: S) -> Self {
-        Self { job, spare_collectors: SegQueue::new() }
+    pub fn new(job: S) -> super::Result<Self> {
+        match job.record() {
+            Record::Fixed(0) => Err("a record must have at least one byte".into()),
+            record => Ok(Self { job, record, spare_collectors: SegQueue::new() }),
+        }
     }
 
     /// Lends out a collector, and writes what it was given into the sink.
@@ -67,11 +73,11 @@ impl<S: MapReduce> Step<S> {
         (partitioner, sink): (Partitioner<'_>, &mut dyn Sink),
     ) -> Result<()> {
         self.collect(work, (partitioner, sink), |work, collector, sink| {
-            let mut blocks = Blocks::new(chunk, S::RECORD, input, BLOCK);
+            let mut blocks = Blocks::new(chunk, self.record, input, BLOCK);
             while blocks.advance()? {
                 work.unit.ensure_wanted()?;
                 let mut out = Emitter { collector, partitioner, sink, input, text: blocks.block() };
-                let mapped = blocks.for_each_record(S::RECORD, |record| self.job.map(record, &mut out));
+                let mapped = blocks.for_each_record(|record| self.job.map(record, &mut out));
                 out.status()?;
                 mapped
                     .map_err(|(record, error)| at_record(error, blocks.place(record, work.input.as_ref())))?;
@@ -89,7 +95,7 @@ fn budget<S: MapReduce>(work: &Work<'_>) -> usize {
 fn at_record(error: Box<dyn std::error::Error + Send + Sync>, place: String) -> Error {
     let error = from_job(error).at(place);
     if error.kind == ErrorKind::Invalid {
-        error.hint("mend that record, then run the command again with --fresh")
+        error.hint("mend the input, then run the command again with --fresh")
     } else {
         error
     }
@@ -151,6 +157,10 @@ impl<S: MapReduce> Steps for Step<S> {
         out.finish().map(|mut counters| counters.hand_to(work))
     }
 
+    fn format(&self) -> Format {
+        if let Record::Fixed(size) = self.record { Format::Fixed(size as u64) } else { Format::Lines }
+    }
+
     fn ties(&self) -> Ties {
         Ties::ByValue
     }
@@ -158,16 +168,18 @@ impl<S: MapReduce> Steps for Step<S> {
     /// The keys that the chunk's first block would send through the shuffle. A bad record is left for a worker to report.
     fn sample(&self, input: &Path, chunk: Chunk) -> Result<Vec<Vec<u8>>> {
         let (mut blocks, keys) =
-            (Blocks::new(chunk, S::RECORD, input, SAMPLED_BYTES), RefCell::new(Vec::new()));
+            (Blocks::new(chunk, self.record, input, SAMPLED_BYTES), RefCell::new(Vec::new()));
         let partitioner: Partitioner<'_> = &|key| {
-            keys.borrow_mut().push(key[..key.len().min(LONGEST_SPLIT)].to_vec());
+            let mut keys = keys.borrow_mut();
+            if keys.len() < MOST_SAMPLED_KEYS {
+                keys.push(key[..key.len().min(LONGEST_SPLIT)].to_vec());
+            }
             Ok(0)
         };
         if blocks.advance()? {
             let (collector, sink) = (&mut Collector::new(SAMPLED_BYTES << 8), &mut Discard);
             let mut out = Emitter { collector, partitioner, sink, input, text: blocks.block() };
-            let _ =
-                guarded(|| Ok(blocks.for_each_record(S::RECORD, |record| self.job.map(record, &mut out))));
+            let _ = guarded(|| Ok(blocks.for_each_record(|record| self.job.map(record, &mut out))));
             collector.finish(partitioner, sink)?;
         }
         Ok(keys.into_inner())

@@ -19,7 +19,7 @@ use marla_common::input::Input;
 use marla_common::job::{Counters, StageContext, UnitContext};
 use marla_common::piece::PieceWriter;
 use marla_shuffle::{Merge, Ranges, Ties};
-use marla_splitter::Chunk;
+use marla_splitter::{Chunk, Format};
 
 pub use execute::{executor, memory_per_core};
 pub use plan::{Course, Pipeline};
@@ -51,6 +51,11 @@ pub trait Steps: Send + Sync + 'static {
         records: &mut Merge,
         piece: &mut PieceWriter<'_>,
     ) -> Result<()>;
+
+    /// On the master: what the inputs of a `Course` are read as.
+    fn format(&self) -> Format {
+        Format::Lines
+    }
 
     fn ties(&self) -> Ties {
         Ties::InOrder

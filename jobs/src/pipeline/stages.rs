@@ -81,7 +81,13 @@ impl Stages {
         let Some(steps) = self.steps(context, place.round)?.filter(|_| reducers > 1) else {
             return Ok(Vec::new());
         };
-        let (sampled, inputs) = ((u64::from(reducers) * 2).clamp(16, 256).min(chunks), &self.spec.inputs[..]);
+        // The order of a step's pieces follows their sizes in the shuffle, and must not show: all are sampled.
+        let most = if matches!(place.source, Source::Inputs(_)) {
+            (reducers * 2).clamp(16, 256).into()
+        } else {
+            chunks
+        };
+        let (sampled, inputs) = (chunks.min(most), &self.spec.inputs[..]);
         let mut keys = Vec::new();
         for unit in (0..sampled).map(|number| number * chunks / sampled) {
             let open = |input: usize| inputs[input].open(None).map(Arc::new);

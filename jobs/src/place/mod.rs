@@ -2,7 +2,6 @@
 
 mod copy;
 mod plan;
-mod ring;
 
 use std::path::{Path, PathBuf};
 

@@ -7,9 +7,9 @@ use marla_common::input::InputFile;
 use marla_common::job::{Plan, PlanContext, Role, Stage, Step};
 use marla_common::piece::Pieces;
 use marla_common::placement::{PlacedFile, Placement, identity};
+use marla_common::ring::Ring;
 use marla_common::{Error, Result, Unit, checksum, fs};
 
-use super::ring::Ring;
 use super::{Detail, Replica, Rule};
 
 const STAGED: &str = "output";

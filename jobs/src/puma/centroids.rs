@@ -57,7 +57,10 @@ impl Centroids {
     fn add(&mut self, line: &[u8]) -> Result {
         let fields: Vec<_> = line.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty()).collect();
         let [index, similarity, name, .., count, reviews] = fields[..] else { return Err(FORM.into()) };
-        let similarity = number(similarity).filter(|_| number::<u64>(count).is_some()).ok_or(FORM)?;
+        // A movie's name may hold spaces. Then only the count tells that they are not spaces among the reviews.
+        let is_sound =
+            |count: usize| fields.len() == 5 || count == reviews.split(|&byte| byte == b',').count();
+        let similarity = number(similarity).filter(|_| number(count).is_some_and(is_sound)).ok_or(FORM)?;
         if self.clusters.iter().any(|cluster| cluster.index == index) {
             return Err("an earlier line has the same index".into());
         }

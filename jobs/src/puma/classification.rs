@@ -15,7 +15,7 @@ struct Classification(Centroids);
 impl Classification {
     fn new(setup: &Setup) -> Result<Self> {
         let path =
-            setup.side_file("centroids").ok_or("give --centroids FILE; marla run k-means writes one")?;
+            setup.side_file("centroids")?.ok_or("give --centroids FILE; marla run k-means writes one")?;
         Centroids::read(path).map(Self)
     }
 }

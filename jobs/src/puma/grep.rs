@@ -36,7 +36,9 @@ impl Count {
 }
 
 impl MapReduce for Count {
-    const RECORD: Record = Record::Lines;
+    fn record(&self) -> Record {
+        Record::Lines
+    }
 
     fn map(&self, mut text: &[u8], out: &mut Emitter<'_>) -> Result {
         while let Some(at) = self.candidate(text)?.filter(|_| !text.is_empty()) {

@@ -11,7 +11,9 @@ pub fn job() -> Job {
 pub struct InvertedIndex;
 
 impl MapReduce for InvertedIndex {
-    const RECORD: Record = Record::Lines;
+    fn record(&self) -> Record {
+        Record::Lines
+    }
 
     fn map(&self, text: &[u8], out: &mut Emitter<'_>) -> Result {
         let document = document(out.input())?;

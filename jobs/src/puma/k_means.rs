@@ -32,13 +32,17 @@ struct KMeans {
     is_last: bool,
 }
 
+fn at_least_one(setup: &Setup, name: &str) -> Result<NonZeroU32> {
+    NonZeroU32::new(setup.option(name)?).ok_or_else(|| format!("--{name} 0: it must be at least 1").into())
+}
+
 impl KMeans {
     fn new(setup: &Setup) -> Result<Self> {
-        let (given, iterations) = (setup.side_file("centroids"), setup.option::<NonZeroU32>("iterations")?);
+        let (given, iterations) = (setup.side_file("centroids")?, at_least_one(setup, "iterations")?);
         let centroids =
             setup.previous().map(Centroids::parse).or_else(|| given.map(Centroids::read)).transpose()?;
         let is_last = setup.iteration() + u32::from(given.is_some()) >= iterations.get();
-        Ok(Self { centroids, clusters: setup.option("clusters")?, is_last })
+        Ok(Self { centroids, clusters: at_least_one(setup, "clusters")?, is_last })
     }
 }
 

@@ -3,7 +3,8 @@
 use super::fields::{content, split_first};
 use crate::api::Result;
 
-const FORM: &str = "a line must be movie:user_rating,user_rating,… with ratings from 1 to 5";
+const FORM: &str =
+    "a line must be movie:user_rating,user_rating,… with ratings from 1 to 5 and no space in a user";
 
 pub struct Movie<'a> {
     pub name: &'a [u8],
@@ -14,6 +15,11 @@ pub struct Review<'a> {
     pub user: &'a [u8],
     /// The rating as it is written: one digit.
     pub digit: &'a [u8],
+}
+
+/// Spaces part the fields of a centroid, which lists users.
+fn is_a_word(user: &[u8]) -> bool {
+    !user.is_empty() && !user.iter().any(u8::is_ascii_whitespace)
 }
 
 impl Review<'_> {
@@ -36,7 +42,7 @@ impl<'a> Movie<'a> {
         let mut start = 0;
         for end in memchr::memchr_iter(b',', self.reviews).chain([self.reviews.len()]) {
             match self.reviews[start..end].trim_ascii() {
-                review @ [user @ .., b'_', b'1'..=b'5'] if !user.is_empty() => {
+                review @ [user @ .., b'_', b'1'..=b'5'] if is_a_word(user) => {
                     visit(Review { user, digit: &review[review.len() - 1..] })
                 }
                 other => {

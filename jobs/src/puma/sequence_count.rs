@@ -11,10 +11,15 @@ pub fn job() -> Job {
 struct SequenceCount;
 
 impl MapReduce for SequenceCount {
-    const RECORD: Record = Record::Lines;
+    fn record(&self) -> Record {
+        Record::Lines
+    }
 
     fn map(&self, text: &[u8], out: &mut Emitter<'_>) -> Result {
         let (document, mut key) = (document(out.input())?, Vec::new());
+        if document.contains(&b'|') {
+            return Err("a | in a document's name would pass for one between words; rename the file".into());
+        }
         for line in text.split(|&byte| byte == b'\n') {
             let mut earlier: [Option<&[u8]>; 2] = [None; 2];
             for_each_word(line, |third| {

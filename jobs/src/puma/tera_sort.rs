@@ -12,7 +12,9 @@ pub fn job() -> Job {
 struct TeraSort;
 
 impl MapReduce for TeraSort {
-    const RECORD: Record = Record::Fixed(RECORDS.size);
+    fn record(&self) -> Record {
+        Record::Fixed(RECORDS.size)
+    }
 
     fn map(&self, record: &[u8], out: &mut Emitter<'_>) -> Result {
         let (key, rest) = record.split_at(RECORDS.key_size);

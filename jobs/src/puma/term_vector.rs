@@ -17,7 +17,9 @@ struct Count {
 }
 
 impl MapReduce for Count {
-    const RECORD: Record = InvertedIndex::RECORD;
+    fn record(&self) -> Record {
+        InvertedIndex.record()
+    }
 
     fn map(&self, text: &[u8], out: &mut Emitter<'_>) -> Result {
         InvertedIndex.map(text, out)

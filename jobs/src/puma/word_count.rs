@@ -11,7 +11,9 @@ pub fn job() -> Job {
 struct WordCount;
 
 impl MapReduce for WordCount {
-    const RECORD: Record = Record::Lines;
+    fn record(&self) -> Record {
+        Record::Lines
+    }
 
     fn map(&self, text: &[u8], out: &mut Emitter<'_>) -> Result {
         for_each_word(text, |word| out.emit(word, b""));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use marla_common::text::{grouped, parse_size};
-use marla_common::{Error, IoContext, Result};
+use marla_common::{Error, IoContext, Result, defaults};
 
 use super::keys::{self, Keys};
 
@@ -146,11 +146,7 @@ impl Workload {
         };
         let in_units_of =
             |unit_bytes| Shape { units: bytes.div_ceil(unit_bytes), bytes, unit_bytes, ..Shape::default() };
-        let in_chunks = |chunks: u64| {
-            in_units_of(
-                self.chunk_size.unwrap_or((bytes / chunks).next_power_of_two().clamp(64 << 10, 64 << 20)),
-            )
-        };
+        let in_chunks = |usual: u64| in_units_of(self.chunk_size.unwrap_or(usual));
         let shape = match self.job.as_str() {
             "each" => Shape { units: bytes, ..Shape::default() },
             "matmul" => {
@@ -159,11 +155,11 @@ impl Workload {
             }
             "stream" => Shape {
                 reducers: self.reducers.unwrap_or(1),
-                ..in_chunks(if bytes < 1 << 30 { 64 } else { 256 })
+                ..in_chunks(defaults::stream_chunk_size(bytes))
             },
             _ => Shape {
-                reducers: self.reducers.unwrap_or((bytes >> 22).min(16).max(bytes >> 26).clamp(1, 512)),
-                ..in_chunks(32)
+                reducers: self.reducers.unwrap_or(defaults::reducers(bytes).into()),
+                ..in_chunks(defaults::rust_chunk_size(bytes))
             },
         };
         if (1..=MOST_SIMULATED_UNITS).contains(&shape.units) {

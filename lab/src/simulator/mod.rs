@@ -3,6 +3,7 @@
 mod faults;
 mod network;
 mod placement;
+mod stages;
 mod tarazu;
 mod worker;
 mod world;

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use marla_common::cluster::Cluster;
-use marla_common::ranks::{Ranked, weight};
+use marla_common::cluster::{Cluster, EmulatedNode};
+use marla_common::job::PlannedNode;
+use marla_common::ranks::Ranked;
+use marla_common::ring::Ring;
 use marla_common::{NodeId, Unit, UnitSet};
-use rand::seq::IndexedRandom;
-
-/// Incapable nodes are left without data up to this share of the weight.
-const MOST_WEIGHT_LEFT_OUT: f64 = 0.05;
+use rand::Rng;
 
 pub struct Blocks {
     /// For each unit, the first copy first.
@@ -18,20 +17,6 @@ pub struct Blocks {
 }
 
 pub type Lanes = Vec<(NodeId, UnitSet)>;
-
-fn weights(ranks: &[Ranked]) -> Vec<f64> {
-    let mut weights: Vec<_> = ranks.iter().map(|ranked| weight(ranked.rank)).collect();
-    let mut allowance = MOST_WEIGHT_LEFT_OUT * weights.iter().sum::<f64>();
-    let mut incapable: Vec<_> = (0..ranks.len()).filter(|&node| ranks[node].incapable).collect();
-    incapable.sort_by(|&a, &b| weights[a].total_cmp(&weights[b]));
-    for node in incapable {
-        allowance -= weights[node];
-        if allowance >= 0.0 {
-            weights[node] = 0.0;
-        }
-    }
-    weights
-}
 
 fn lanes(pairs: impl Iterator<Item = (Unit, NodeId)>) -> Lanes {
     let mut lanes: BTreeMap<NodeId, UnitSet> = BTreeMap::new();
@@ -48,23 +33,15 @@ impl Blocks {
         replicas: usize,
         seed: u64,
     ) -> Self {
-        let weights = ranks.map_or_else(|| vec![1.0; cluster.nodes.len()], weights);
-        let nodes: Vec<_> = (0..weights.len() as u32).map(NodeId).collect();
-        let rack = |node: NodeId| &cluster.nodes[node.index()].rack;
-        let mut random = crate::random(seed, "placement");
-        let mut block = |_| {
-            let mut chosen: Vec<NodeId> = Vec::new();
-            for _ in 0..replicas {
-                let previous_rack = chosen.last().filter(|_| chosen.len() < 3).map(|&node| rack(node));
-                let mut pick = |avoided: Option<&String>| {
-                    let is_barred = |node: NodeId| chosen.contains(&node) || Some(rack(node)) == avoided;
-                    let arc = |&node: &NodeId| if is_barred(node) { 0.0 } else { weights[node.index()] };
-                    nodes.choose_weighted(&mut random, arc).ok().copied()
-                };
-                let next = pick(previous_rack).or_else(|| pick(None));
-                chosen.extend(next);
-            }
-            chosen
+        let planned = |(place, node): (usize, &EmulatedNode)| {
+            let ranked = ranks.map(|ranks| ranks[place]).unwrap_or_default();
+            PlannedNode { name: node.name.clone(), rack: node.rack.clone(), ranked }
+        };
+        let nodes: Vec<_> = cluster.nodes.iter().enumerate().map(planned).collect();
+        let (ring, mut random) = (Ring::new(&nodes, false), crate::random(seed, "placement"));
+        let mut block = |_| -> Vec<_> {
+            let chosen = ring.place(None, (0..replicas).map(|_| random.random()));
+            chosen.into_iter().map(|node| NodeId(node as u32)).collect()
         };
         let holders: Vec<_> = (0..units).map(&mut block).collect();
         Self { bound_to: holders.iter().map(|holders| holders[0]).collect(), holders }

@@ -6,11 +6,10 @@ use std::time::Duration;
 use marla_common::cluster::Pace;
 use marla_common::events::{self, Happening, JobStatus, Record};
 use marla_common::fault::{FaultKind, When};
-use marla_common::job::{MAP, Role};
 use marla_common::ranks::Ranked;
 use marla_common::report::{Fold, Report};
-use marla_common::{AttemptId, Epoch, Error, NodeId, Result, StageIndex, Unit};
-use marla_scheduler::{Action, Event, PlanRequest, PlannedStage, Scheduler};
+use marla_common::{AttemptId, Epoch, Error, NodeId, Result, StageIndex};
+use marla_scheduler::{Action, Event, PlanRequest, Scheduler};
 use radix_heap::RadixHeapMap;
 use rand::Rng;
 use rand::seq::SliceRandom;
@@ -18,10 +17,10 @@ use rand_chacha::ChaCha8Rng;
 
 use super::Scene;
 use super::faults::{Faults, Moment};
-use super::network::{Network, REDUCE_TRAFFIC};
+use super::network::Network;
+use super::stages::MAP_STAGE;
 use super::worker::{Worker, span};
 
-const MAP_STAGE: StageIndex = StageIndex(0);
 /// From a worker's having news to the master's hearing it. The rest of a round trip is in the task's cost.
 const NOTICE: Duration = Duration::from_micros(20);
 /// After a lost request.
@@ -83,52 +82,6 @@ pub struct World<'a> {
     /// Faults that wait for a share of the map stage, the latest first.
     milestones: Vec<(f64, NodeId)>,
     ending: Option<Result<()>>,
-}
-
-impl Scene<'_> {
-    fn shuffled_bytes(&self) -> u64 {
-        (self.shape.bytes as f64 * self.model.shuffle) as u64
-    }
-
-    fn work_of(&self, stage: StageIndex, unit: Unit) -> u64 {
-        match stage {
-            MAP_STAGE => self.shape.unit_bytes.min(self.shape.bytes - unit * self.shape.unit_bytes),
-            _ => self.shuffled_bytes() / self.shape.reducers,
-        }
-    }
-
-    /// The bytes that a unit moves between its node and the file server.
-    fn traffic_of(&self, stage: StageIndex, unit: Unit, node: NodeId) -> f64 {
-        let is_local = || self.blocks.as_ref().is_some_and(|blocks| blocks.is_at(unit, node));
-        let factor = match stage {
-            MAP_STAGE => f64::from(u8::from(!is_local())) + self.shape.other_traffic + self.model.shuffle,
-            _ => REDUCE_TRAFFIC,
-        };
-        factor * self.work_of(stage, unit) as f64
-    }
-
-    fn stage(&self, stage: StageIndex) -> Option<PlannedStage> {
-        let (homes, replicas) = Default::default();
-        let plan = match stage.0 {
-            0 => {
-                let (homes, replicas) = self
-                    .blocks
-                    .as_ref()
-                    .map_or((homes, replicas), |blocks| (blocks.homes(), blocks.replicas()));
-                let (units, bytes) = (self.shape.units, self.shape.bytes);
-                PlannedStage { name: MAP.into(), units, bytes, homes, replicas, ..PlannedStage::default() }
-            }
-            1 if self.shape.reducers > 0 => PlannedStage {
-                name: "reduce".into(),
-                units: self.shape.reducers,
-                bytes: self.shuffled_bytes(),
-                role: Role::LargestFirst,
-                ..PlannedStage::default()
-            },
-            _ => return None,
-        };
-        Some(plan)
-    }
 }
 
 /// A factor with mean 1 and about this standard deviation: log-normal, by Box and Muller.

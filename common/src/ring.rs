@@ -1,7 +1,7 @@
 //! ActCap's Algorithm 1: which nodes get the replicas of a block.
 
-use marla_common::job::PlannedNode;
-use marla_common::ranks::weight;
+use crate::job::PlannedNode;
+use crate::ranks::weight;
 
 /// The model can call every small node incapable, which would leave half of a cluster without data.
 const MOST_WEIGHT_LEFT_OUT: f64 = 0.05;
@@ -69,7 +69,7 @@ impl<'a> Ring<'a> {
 
 #[cfg(test)]
 mod tests {
-    use marla_common::ranks::Ranked;
+    use crate::ranks::Ranked;
 
     use super::*;
 

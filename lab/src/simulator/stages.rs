@@ -1,0 +1,56 @@
+//! A simulated job's stages, and what each unit computes and moves.
+
+use marla_common::job::{MAP, Role};
+use marla_common::{NodeId, StageIndex, Unit};
+use marla_scheduler::PlannedStage;
+
+use super::Scene;
+use super::network::REDUCE_TRAFFIC;
+
+pub const MAP_STAGE: StageIndex = StageIndex(0);
+
+impl Scene<'_> {
+    fn shuffled_bytes(&self) -> u64 {
+        (self.shape.bytes as f64 * self.model.shuffle) as u64
+    }
+
+    pub(super) fn work_of(&self, stage: StageIndex, unit: Unit) -> u64 {
+        match stage {
+            MAP_STAGE => self.shape.unit_bytes.min(self.shape.bytes - unit * self.shape.unit_bytes),
+            _ => self.shuffled_bytes() / self.shape.reducers,
+        }
+    }
+
+    /// The bytes that a unit moves between its node and the file server.
+    pub(super) fn traffic_of(&self, stage: StageIndex, unit: Unit, node: NodeId) -> f64 {
+        let is_local = || self.blocks.as_ref().is_some_and(|blocks| blocks.is_at(unit, node));
+        let factor = match stage {
+            MAP_STAGE => f64::from(u8::from(!is_local())) + self.shape.other_traffic + self.model.shuffle,
+            _ => REDUCE_TRAFFIC,
+        };
+        factor * self.work_of(stage, unit) as f64
+    }
+
+    pub(super) fn stage(&self, stage: StageIndex) -> Option<PlannedStage> {
+        let (homes, replicas) = Default::default();
+        let plan = match stage.0 {
+            0 => {
+                let (homes, replicas) = self
+                    .blocks
+                    .as_ref()
+                    .map_or((homes, replicas), |blocks| (blocks.homes(), blocks.replicas()));
+                let (units, bytes) = (self.shape.units, self.shape.bytes);
+                PlannedStage { name: MAP.into(), units, bytes, homes, replicas, ..PlannedStage::default() }
+            }
+            1 if self.shape.reducers > 0 => PlannedStage {
+                name: "reduce".into(),
+                units: self.shape.reducers,
+                bytes: self.shuffled_bytes(),
+                role: Role::LargestFirst,
+                ..PlannedStage::default()
+            },
+            _ => return None,
+        };
+        Some(plan)
+    }
+}
