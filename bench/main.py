@@ -5,13 +5,15 @@ import sys
 import tempfile
 from collections.abc import Callable
 
-import lab
 import master_load
 import matmul
 import nodes
+import page
 import programs
 import puma
 from harness import HERE, PYTHON, run
+
+import lab
 
 
 def kernel() -> None:
@@ -39,6 +41,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "slow-node": nodes.slow_node,
     "load-change": nodes.load_change,
     "placement": nodes.placement,
+    "page": page.opening,
     **lab.BENCHMARKS,
 }
 # The two longest, and the two that rewrite the plots in docs.

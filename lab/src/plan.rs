@@ -2,8 +2,8 @@
 
 use marla_common::Result;
 
-use crate::experiment::Experiment;
 use crate::experiment::setting::Setting;
+use crate::experiment::{Axis, Choice, Experiment};
 use crate::simulator::{self, Bounds};
 use crate::sweep::in_parallel;
 
