@@ -82,7 +82,7 @@ def next_centroids(files: Files, centroids: Centroids | None, clusters: int) -> 
     output = b""
     for index, group in sorted(members.items()):
         mean = Fraction(sum(member[0] for member in group), len(group))
-        _, _, name, reviews = min((abs(similarity - mean), *rest) for similarity, *rest in group)
+        _, _, name, reviews = min(group, key=lambda member: (abs(member[0] - mean), member[1]))
         spelt = b",".join(b"%s_%d" % review for review in reviews)
         output += b"%s %.6f %s %d %s\n" % (index, math.floor(mean) / 1e9, name, len(reviews), spelt)
     return output
