@@ -12,12 +12,34 @@ pub type UnitRange = Range<Unit>;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<(Unit, Unit)>", into = "Vec<(Unit, Unit)>")]
 pub struct UnitSet {
+    /// Apart from the others, so that the usual set of one range needs no allocation.
+    lowest: Option<(Unit, Unit)>,
     /// Start to end. No range is empty, and no two touch.
-    ranges: BTreeMap<Unit, Unit>,
+    higher: BTreeMap<Unit, Unit>,
     len: u64,
 }
 
 impl UnitSet {
+    /// The ranges that start below `limit`, from the highest down.
+    fn below(&self, limit: Unit) -> impl Iterator<Item = (Unit, Unit)> + '_ {
+        let higher = self.higher.range(..limit).rev().map(|(&start, &end)| (start, end));
+        higher.chain(self.lowest.filter(|&(start, _)| start < limit))
+    }
+
+    fn put(&mut self, start: Unit, end: Unit) {
+        match self.lowest {
+            Some((lowest, _)) if lowest < start => drop(self.higher.insert(start, end)),
+            _ => self.higher.extend(self.lowest.replace((start, end))),
+        }
+    }
+
+    fn take(&mut self, start: Unit) {
+        match self.lowest {
+            Some((lowest, _)) if lowest == start => self.lowest = self.higher.pop_first(),
+            _ => drop(self.higher.remove(&start)),
+        }
+    }
+
     pub fn len(&self) -> u64 {
         self.len
     }
@@ -27,15 +49,16 @@ impl UnitSet {
     }
 
     pub fn first(&self) -> Option<Unit> {
-        self.ranges.keys().next().copied()
+        self.lowest.map(|(start, _)| start)
     }
 
     pub fn contains(&self, unit: Unit) -> bool {
-        self.ranges.range(..=unit).next_back().is_some_and(|(_, &end)| unit < end)
+        self.below(unit.saturating_add(1)).next().is_some_and(|(_, end)| unit < end)
     }
 
     pub fn ranges(&self) -> impl DoubleEndedIterator<Item = UnitRange> + '_ {
-        self.ranges.iter().map(|(&start, &end)| start..end)
+        let higher = self.higher.iter().map(|(&start, &end)| start..end);
+        self.lowest.map(|(start, end)| start..end).into_iter().chain(higher)
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Unit> + '_ {
@@ -51,12 +74,14 @@ impl UnitSet {
             return;
         }
         let Range { mut start, mut end } = range;
-        while let Some((&from, &to)) = self.ranges.range(..=end).next_back().filter(|(_, to)| **to >= start) {
-            self.ranges.remove(&from);
+        while let Some((from, to)) =
+            { self.below(end.saturating_add(1)).next() }.filter(|&(_, to)| to >= start)
+        {
+            self.take(from);
             self.len -= to - from;
             (start, end) = (start.min(from), end.max(to));
         }
-        self.ranges.insert(start, end);
+        self.put(start, end);
         self.len += end - start;
     }
 
@@ -69,16 +94,14 @@ impl UnitSet {
 
     fn remove_range(&mut self, range: UnitRange) {
         let Range { start, end } = range;
-        while let Some((&from, &to)) =
-            self.ranges.range(..end).next_back().filter(|(_, to)| **to > start && start < end)
-        {
-            self.ranges.remove(&from);
+        while let Some((from, to)) = { self.below(end).next() }.filter(|&(_, to)| to > start && start < end) {
+            self.take(from);
             self.len -= to.min(end) - from.max(start);
             if from < start {
-                self.ranges.insert(from, start);
+                self.put(from, start);
             }
             if end < to {
-                self.ranges.insert(end, to);
+                self.put(end, to);
             }
         }
     }
@@ -90,15 +113,15 @@ impl UnitSet {
     /// Costs what `self` holds, however large `other` is.
     pub fn common(&self, other: &UnitSet) -> UnitSet {
         let overlaps = |mine: UnitRange| {
-            let theirs = other.ranges.range(..mine.end).rev().take_while(move |(_, to)| **to > mine.start);
-            theirs.map(move |(&from, &to)| from.max(mine.start)..to.min(mine.end))
+            let theirs = other.below(mine.end).take_while(move |&(_, to)| to > mine.start);
+            theirs.map(move |(from, to)| from.max(mine.start)..to.min(mine.end))
         };
         self.ranges().flat_map(overlaps).collect()
     }
 
     /// Costs what the smaller set holds.
     pub fn subtract(&mut self, other: &UnitSet) {
-        if other.ranges.len() <= self.ranges.len() {
+        if other.higher.len() <= self.higher.len() {
             other.ranges().for_each(|range| self.remove_range(range));
         } else {
             self.common(other).ranges().for_each(|range| self.remove_range(range));
@@ -108,7 +131,7 @@ impl UnitSet {
     /// Removes and returns the lowest `count` units, or all if there are fewer.
     pub fn take_first(&mut self, count: u64) -> UnitSet {
         let mut taken = UnitSet::default();
-        while let Some((&start, &end)) = self.ranges.iter().next().filter(|_| taken.len < count) {
+        while let Some((start, end)) = self.lowest.filter(|_| taken.len < count) {
             let range = start..start + (end - start).min(count - taken.len);
             self.remove_range(range.clone());
             taken.insert_range(range);
@@ -164,7 +187,7 @@ impl From<Vec<(Unit, Unit)>> for UnitSet {
 
 impl From<UnitSet> for Vec<(Unit, Unit)> {
     fn from(set: UnitSet) -> Self {
-        set.ranges.into_iter().collect()
+        set.lowest.into_iter().chain(set.higher).collect()
     }
 }
 
@@ -209,6 +232,7 @@ mod tests {
                 }
             }
             assert!(set.iter().eq(model.iter().copied()));
+            assert_eq!(set, model.iter().rev().copied().collect());
             assert_eq!(set.len(), model.len() as u64);
             assert_eq!(set.contains(start), model.contains(&start));
             assert!(set.ranges().zip(set.ranges().skip(1)).all(|(left, right)| left.end < right.start));
