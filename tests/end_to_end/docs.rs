@@ -119,6 +119,10 @@ fn every_help_has_an_example_that_runs() {
             continue;
         }
         let output = words.split_whitespace().skip_while(|word| *word != "-o").nth(1).unwrap_or("none");
-        run(&sandbox, &format!("rm -rf {output} .marla/{output}\n{example}"));
+        if command.starts_with("gen") {
+            run(&Sandbox::new(), &example);
+        } else {
+            run(&sandbox, &format!("rm -rf {output} .marla/{output}\n{example}"));
+        }
     }
 }
