@@ -8,7 +8,6 @@ from collections.abc import Callable
 import master_load
 import matmul
 import nodes
-import page
 import programs
 import puma
 from harness import HERE, PYTHON, run
@@ -18,6 +17,13 @@ import lab
 
 def kernel() -> None:
     run([PYTHON, HERE / "kernel" / "run.py"])
+
+
+def page() -> None:
+    # Imported late: a child's peak memory starts from that of this process, and Playwright is large.
+    from page import opening
+
+    opening()
 
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
@@ -41,7 +47,7 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
     "slow-node": nodes.slow_node,
     "load-change": nodes.load_change,
     "placement": nodes.placement,
-    "page": page.opening,
+    "page": page,
     **lab.BENCHMARKS,
 }
 # The two longest, and the two that rewrite the plots in docs.

@@ -21,7 +21,7 @@ from programs import marla
 
 DOCUMENTS = 16
 # A literal that is rare, a class of words that is common, and a pattern with no literal to look for.
-PATTERNS = ["tenaso", "te[a-z]+", "[aeiou][^aeiou ]{2}"]
+PATTERNS = ["tenaso", "te[a-z]+", "[a-z]{9}"]
 JOBS = {
     "grep": ["text", f"--pattern={PATTERNS[1]}"],
     "histogram-ratings": ["movies"],
