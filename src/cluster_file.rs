@@ -39,7 +39,7 @@ struct WrittenHosts {
 pub fn load(path: &Path) -> Result<Described> {
     let file = TomlFile::read(path)?;
     if !file.parse::<Table>()?.contains_key("hosts") {
-        return ClusterFile::read(path)?.emulated().map(Described::Emulated);
+        return ClusterFile::parse(file)?.emulated().map(Described::Emulated);
     }
     let (written, mut hosts, mut racks) = (file.parse::<Written>()?.hosts, Vec::new(), BTreeMap::new());
     for group in written.get_ref() {

@@ -95,7 +95,10 @@ impl WrittenGroup {
 
 impl ClusterFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let file = TomlFile::read(path)?;
+        Self::parse(TomlFile::read(path)?)
+    }
+
+    pub fn parse(file: TomlFile) -> Result<Self> {
         let Written { rate, nodes } = file.parse()?;
         let rate = rate.map_or(Ok(1e6), |rate| {
             parse_rate(&plain(rate.get_ref())).map_err(|why| file.error_at(rate.span().start, &why))
