@@ -6,7 +6,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use marla_common::AttemptId;
-use marla_common::job_dir::{Contact, JobDir};
+use marla_common::contact::Contact;
+use marla_common::job_dir::JobDir;
 use marla_common::timing::CoreTime;
 use marla_common::wire::{self, Admission, Finished, Hello, Progress, Pull, Reply, Status};
 use marla_worker::Client;

@@ -6,9 +6,6 @@ use marla_common::{Error, ErrorKind};
 
 use crate::console;
 
-/// The hint of a stop that needs no mending.
-pub const AGAIN: &str = "run the same command again to resume";
-
 pub struct Failure {
     error: Error,
     status: u8,

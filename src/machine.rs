@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use marla_common::job_dir::host_name;
+use marla_common::system::{host_name, variable};
 
 fn number_in(path: &str) -> Option<u64> {
     std::fs::read_to_string(path).ok()?.trim().parse().ok()
@@ -19,7 +19,7 @@ pub fn slurm_cores() -> Option<u32> {
 }
 
 pub fn node_name() -> String {
-    std::env::var("SLURMD_NODENAME").ok().filter(|name| !name.is_empty()).unwrap_or_else(host_name)
+    variable("SLURMD_NODENAME").unwrap_or_else(host_name)
 }
 
 /// Tells builds of one release apart.

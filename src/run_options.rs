@@ -10,7 +10,9 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use marla_common::fault::{Fault, MASTER};
 use marla_common::input::absolute;
-use marla_common::options::{DEFAULT_WAIT, Granularity, Policy, Quorum, Rules, RunOptions};
+use marla_common::options::{
+    DEFAULT_WAIT, Granularity, MOST_CORES, MOST_LOCAL_WORKERS, Policy, Quorum, Rules, RunOptions,
+};
 use marla_common::spec::Output;
 use marla_common::text::{OsText, parse_size, parse_time};
 use marla_common::{Error, IoContext, Result};
@@ -45,7 +47,7 @@ pub struct RunArgs {
     /// Local worker processes, which share the cores; with 0, wait for `marla worker` [default: a worker on each
     /// node of the Slurm, PBS, LSF or SGE allocation that marla is in, else 1]
     #[arg(conflicts_with_all = ["hosts", "slurm"])]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=4096), help_heading = "Workers")]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MOST_LOCAL_WORKERS)), help_heading = "Workers")]
     pub workers: Option<u32>,
     #[command(flatten)]
     pub launch: LaunchArgs,
@@ -56,7 +58,7 @@ pub struct RunArgs {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Workers")]
     pub min_nodes: Option<u32>,
     /// Threads, and subtasks per task, on every node [default: what each has]
-    #[arg(long, value_name = "C", value_parser = value_parser!(u32).range(1..=4096), help_heading = "Workers")]
+    #[arg(long, value_name = "C", value_parser = value_parser!(u32).range(1..=i64::from(MOST_CORES)), help_heading = "Workers")]
     pub cores: Option<u32>,
     /// Where the master listens; off loopback it uses TLS [default: loopback if all workers are local, else every interface]
     #[arg(long, value_name = "ADDR", value_parser = parse_address, help_heading = "Workers")]
@@ -99,10 +101,10 @@ pub struct RunArgs {
     pub buffer_size: Option<u64>,
 
     /// Tries for each unit
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..), help_heading = "Faults")]
+    #[arg(long, value_name = "N", default_value_t = Rules::default().attempts, value_parser = value_parser!(u32).range(1..), help_heading = "Faults")]
     pub attempts: u32,
     /// Strikes that blacklist a node
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..), help_heading = "Faults")]
+    #[arg(long, value_name = "N", default_value_t = Rules::default().strikes, value_parser = value_parser!(u32).range(1..), help_heading = "Faults")]
     pub strikes: u32,
     /// Silence after which a worker is lost
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_span, help_heading = "Faults")]

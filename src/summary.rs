@@ -1,9 +1,10 @@
 //! A report in words: the lines of `marla run`, `marla status` and `marla report`.
 
 use comfy_table::{CellAlignment, Table, presets};
+use marla_common::contact::Page;
 use marla_common::events::JobStatus;
-use marla_common::job_dir::{Page, host_name};
 use marla_common::report::{NodeReport, Report, StageReport};
+use marla_common::system::{host_name, variable};
 use marla_common::text::{counted, grouped, printable, seconds, size};
 
 /// The policy, and whether the figures are emulated.
@@ -43,7 +44,6 @@ pub fn progress(stage: &StageReport, now: f64, workers: usize) -> String {
 
 /// The page's address, and the way to it if the user's browser is likely to be on another machine than `host`.
 pub fn page(page: &Page, host: &str) -> Vec<String> {
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     let first_of = |names: &[&str]| names.iter().copied().find_map(variable);
     let is_elsewhere = host != host_name();
     let is_remote =

@@ -19,6 +19,19 @@ pub struct EmulatedNode {
     pub pace: Pace,
 }
 
+impl EmulatedNode {
+    pub fn capacity(&self) -> f64 {
+        f64::from(self.cores) * self.clock
+    }
+
+    /// More threads than the node has cores share those cores.
+    pub fn pace_with(&self, threads: u32) -> Pace {
+        let (mut pace, share) = (self.pace.clone(), (f64::from(self.cores) / f64::from(threads)).min(1.0));
+        pace.speeds.iter_mut().for_each(|(_, speed)| *speed *= share);
+        pace
+    }
+}
+
 impl Cluster {
     pub fn node(&self, name: &str) -> Option<&EmulatedNode> {
         self.nodes.iter().find(|node| node.name == name)

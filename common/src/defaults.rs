@@ -1,5 +1,7 @@
-//! How jobs cut an input of a given size, unless told otherwise. The simulator follows the same rules, and journals
-//! count in the units that they give.
+//! How jobs cut an input and workers share a machine, unless told otherwise. The simulator follows the same rules,
+//! and journals count in the units that they give.
+
+use crate::fs::BLOCK;
 
 fn chunk_size(total: u64, chunks: u64) -> u64 {
     (total / chunks).next_power_of_two().clamp(64 << 10, 64 << 20)
@@ -18,4 +20,19 @@ pub fn rust_chunk_size(total: u64) -> u64 {
 /// One for each 4 MiB up to 16 of them, then one for each 64 MiB.
 pub fn reducers(total: u64) -> u32 {
     (total >> 22).min(16).max(total >> 26).clamp(1, 512) as u32
+}
+
+/// The least size of a unit of this output, which bounds their number.
+pub fn least_unit_bytes(total: u64) -> u64 {
+    (total >> 20).next_power_of_two()
+}
+
+/// For an output of small matrices: small enough to share out evenly; then larger, since large writes are cheaper.
+pub fn matmul_unit_bytes(total: u64) -> u64 {
+    (total >> 14).next_power_of_two().clamp(BLOCK, 4 * BLOCK).max(least_unit_bytes(total))
+}
+
+/// The name and the cores of each of `count` workers on one machine.
+pub fn local_workers(count: u32, cores: u32) -> impl Iterator<Item = (String, u32)> {
+    (0..count).map(move |n| (format!("w{n}"), (cores / count + u32::from(n < cores % count)).max(1)))
 }

@@ -9,6 +9,8 @@ use crate::{StageIndex, Unit};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+pub const RESUME: &str = "run the same command again to resume";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ErrorKind {
     /// Bad usage or bad input: trying again cannot help.
@@ -48,6 +50,16 @@ impl Error {
 
     pub fn stopped(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Stopped, message)
+    }
+
+    /// A stop that needs no mending.
+    pub fn resumable(message: impl Into<String>) -> Self {
+        Self::stopped(message).hint(RESUME)
+    }
+
+    pub fn later_format(what: impl std::fmt::Display, version: u32, newest: u32) -> Self {
+        Self::invalid(format!("{what} has format version {version}; this marla reads up to {newest}"))
+            .hint("use the marla that wrote it, or a later one")
     }
 
     pub fn cancelled() -> Self {

@@ -13,10 +13,9 @@ pub fn read_log(log: &[u8]) -> Result<impl Iterator<Item = Record>> {
     let records =
         log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Record>(line).ok());
     match records.clone().next().map(|first| first.happening) {
-        Some(Happening::Started { version, .. }) if version > VERSION => Err(Error::invalid(format!(
-            "the job's event log has format version {version}; this marla reads up to {VERSION}"
-        ))
-        .hint("use the marla that wrote it, or a later one")),
+        Some(Happening::Started { version, .. }) if version > VERSION => {
+            Err(Error::later_format("the job's event log", version, VERSION))
+        }
         _ => Ok(records),
     }
 }

@@ -1,51 +1,12 @@
-//! Where everything lies in a job directory, and the contact file by which workers find the master.
+//! Where everything lies in a job directory.
 
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
+use crate::contact::Contact;
 use crate::{AttemptId, Epoch, JobId, Result, Unit, fs};
 
 /// The version of the job directory as a whole: its spec, commit record and pieces.
 pub const VERSION: u32 = 1;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Contact {
-    pub version: u32,
-    pub release: String,
-    pub epoch: Epoch,
-    pub host: String,
-    pub addresses: Vec<SocketAddr>,
-    pub token: String,
-    /// The job's own certificate in DER, when the master listens off loopback.
-    pub certificate: Option<Vec<u8>>,
-    pub lease: Duration,
-    pub page: Page,
-}
-
-/// Where the page is served without TLS, on loopback, and the token that can only read.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Page {
-    pub address: SocketAddr,
-    pub token: String,
-}
-
-impl Page {
-    pub fn url(&self) -> String {
-        format!("http://{}/?token={}", self.address, self.token)
-    }
-}
-
-impl Contact {
-    /// The name in the job's certificate.
-    pub const SERVER_NAME: &str = "marla";
-}
-
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobDir(PathBuf);

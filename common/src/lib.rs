@@ -1,9 +1,10 @@
 //! What every part of marla shares: ids, unit sets, options, wire messages, the event log and its report,
 //! the `Plan` and `Execute` traits, and the rules for shared filesystems.
 //!
-//! It knows no job and makes no scheduling decision. Internal to marla: any release may change it.
+//! It runs no job and makes no scheduling decision. Internal to marla: any release may change it.
 
 pub mod cluster;
+pub mod contact;
 pub mod defaults;
 pub mod error;
 pub mod events;
@@ -20,6 +21,7 @@ pub mod ranks;
 pub mod report;
 pub mod ring;
 pub mod spec;
+pub mod system;
 pub mod text;
 pub mod timing;
 pub mod units;

@@ -87,6 +87,10 @@ pub struct Rules {
     pub wait: Option<Duration>,
 }
 
+/// More than any machine has; the bound keeps a mistake from sizing the master's tables.
+pub const MOST_CORES: u32 = 4096;
+/// Each is a process on one machine.
+pub const MOST_LOCAL_WORKERS: u32 = 4096;
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 
 impl Default for Rules {

@@ -57,12 +57,12 @@ enum Activity {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Dial {
     current: Option<(Activity, Instant)>,
     time: CoreTime,
 }
 
-impl Tally {
+impl Dial {
     fn activity(&self) -> Option<Activity> {
         self.current.map(|(activity, _)| activity)
     }
@@ -83,7 +83,7 @@ impl Tally {
 
 /// One thread's clock, which any other may read.
 #[derive(Clone, Default)]
-pub struct Clock(Arc<Mutex<Tally>>);
+pub struct Clock(Arc<Mutex<Dial>>);
 
 thread_local! {
     static CLOCK: OnceCell<Clock> = const { OnceCell::new() };
@@ -96,10 +96,10 @@ impl Clock {
 
     /// Up to this moment, so a read that hangs shows while it does.
     pub fn total(&self) -> CoreTime {
-        let mut tally = lock(&self.0);
-        let activity = tally.activity();
-        tally.switch(activity);
-        tally.time
+        let mut dial = lock(&self.0);
+        let activity = dial.activity();
+        dial.switch(activity);
+        dial.time
     }
 }
 
@@ -118,12 +118,12 @@ impl Drop for Interlude<'_> {
 fn during<T>(activity: Activity, bytes: usize, work: impl FnOnce() -> T) -> T {
     CLOCK.with(|clock| {
         let _interlude = clock.get().and_then(|clock| {
-            let mut tally = lock(&clock.0);
-            let before = tally.activity();
+            let mut dial = lock(&clock.0);
+            let before = dial.activity();
             // One read may be made of others; only the outermost counts.
             matches!(before, None | Some(Activity::Computing)).then(|| {
-                tally.time.bytes += bytes as u64;
-                tally.switch(Some(activity));
+                dial.time.bytes += bytes as u64;
+                dial.switch(Some(activity));
                 Interlude { clock, before }
             })
         });

@@ -12,7 +12,7 @@ use marla_common::job::{
 };
 use marla_common::piece::Pieces;
 use marla_common::spec::{JobSpec, Output, to_value};
-use marla_common::text::{OsText, grouped, size};
+use marla_common::text::{BOM, OsText, grouped, size};
 use marla_common::{Error, Result, Unit};
 use marla_splitter::ensure_not_utf16;
 use serde::{Deserialize, Serialize};
@@ -48,7 +48,7 @@ impl List {
         let mut text = vec![0; file.size() as usize];
         file.open(None)?.read_exact_at(&mut text, 0)?;
         ensure_not_utf16(&text[..text.len().min(4096)], &name)?;
-        let (mut items, mut start) = (Vec::new(), if text.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 });
+        let (mut items, mut start) = (Vec::new(), if text.starts_with(BOM) { BOM.len() } else { 0 });
         for end in memchr::memchr2_iter(b'\n', b'\r', &text).chain([text.len()]) {
             let item = &text[start..end];
             if item.contains(&0) || item.len() > LONGEST_ITEM {

@@ -7,14 +7,12 @@ use std::time::Duration;
 use marla_common::Result;
 use marla_common::cluster::{Cluster, EmulatedNode, Pace};
 use marla_common::fault::MASTER;
+use marla_common::options::{MOST_CORES, MOST_LOCAL_WORKERS};
 use marla_common::text::{grouped, parse_size, parse_time};
 use serde::Deserialize;
 use toml::{Spanned, Table, Value};
 
 use crate::toml_file::{TomlFile, plain};
-
-/// Each is a process on one machine.
-pub const MOST_EMULATED_NODES: usize = 4096;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -89,7 +87,7 @@ impl WrittenGroup {
         speeds.sort_by_key(|&(at, _)| at);
         let rack = self.rack.as_ref().map(plain).unwrap_or_default();
         let pace = Pace { bytes_per_second: rate * clock, speeds };
-        Ok(EmulatedNode { name: self.name.clone(), rack, cores: cores.min(4096), clock, pace })
+        Ok(EmulatedNode { name: self.name.clone(), rack, cores: cores.min(MOST_CORES), clock, pace })
     }
 }
 
@@ -114,7 +112,7 @@ impl ClusterFile {
 
     /// The nodes as the file has them.
     pub fn emulated(&self) -> Result<Cluster> {
-        self.expand(&self.groups, MOST_EMULATED_NODES)
+        self.expand(&self.groups, MOST_LOCAL_WORKERS as usize)
     }
 
     pub(crate) fn expand(&self, groups: &[Group], most: usize) -> Result<Cluster> {

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use marla_common::spec::Change;
-use marla_common::text::shown;
+use marla_common::text::{first_few, shown};
 use marla_common::{Epoch, Error, ErrorKind, IoContext, Result};
 
 use crate::commit::{Intent, ensure_replaceable, partial_path};
@@ -103,13 +103,6 @@ pub fn judge(job: &Job) -> Result<Verdict> {
     Err(Error::invalid(message).hint(format!("{keep}--fresh discards it and starts over")))
 }
 
-fn listed(changes: &[Change]) -> String {
-    const MOST: usize = 3;
-    let mut shown: Vec<_> = changes.iter().take(MOST).map(|change| change.description.clone()).collect();
-    shown.extend((changes.len() > MOST).then(|| format!("and {} more", changes.len() - MOST)));
-    shown.join("; ")
-}
-
 fn check_output(job: &Job, intents: &[Intent], remark: &str) -> Result<()> {
     let output = &job.spec.output.path;
     check_target(job, output, intents, remark)?;
@@ -143,4 +136,8 @@ fn check_target(job: &Job, path: &Path, intents: &[Intent], remark: &str) -> Res
         (true, true) => ensure_replaceable(path, intents),
         (false, false) => Ok(()),
     }
+}
+
+fn listed(changes: &[Change]) -> String {
+    first_few(changes.iter().map(|change| &change.description), 3, "; ")
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use marla_common::job_dir::Page;
+use marla_common::contact::Page;
 use marla_common::report::StageReport;
 use marla_common::{Error, lock, wire};
 use marla_scheduler::Event;

@@ -65,11 +65,7 @@ fn replay(
                 sound_json(job, &line).filter(|json| json.starts_with(br#"{"version""#) || wanted(json));
             match json.and_then(|json| serde_json::from_slice(json).ok()) {
                 Some(Entry::Version(version)) if version > VERSION => {
-                    let message = format!(
-                        "{} has format version {version}; this marla reads up to {VERSION}",
-                        shown(&path)
-                    );
-                    return Err(Error::invalid(message)
+                    return Err(Error::later_format(shown(&path), version, VERSION)
                         .hint("use the marla that wrote it, or start over with --fresh"));
                 }
                 Some(Entry::Version(_)) | None => {}

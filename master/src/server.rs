@@ -12,7 +12,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures_util::{StreamExt, stream};
 use marla_common::Error;
-use marla_common::job_dir::Contact;
+use marla_common::contact::Contact;
 use marla_common::wire::{self, Admission, Hello, Pull, Session};
 use subtle::ConstantTimeEq;
 
@@ -90,6 +90,6 @@ async fn pull(State(handle): State<Handle>, Json(pull): Json<Pull>) -> Response 
 }
 
 async fn cancel(State(handle): State<Handle>) -> StatusCode {
-    handle.stop(Error::stopped("the job was cancelled").hint("run the same command again to resume"));
+    handle.stop(Error::resumable("the job was cancelled"));
     StatusCode::NO_CONTENT
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use marla_common::NodeId;
+use marla_common::cluster::EmulatedNode;
 use marla_common::events::Happening;
-use marla_common::options::DEFAULT_WAIT;
+use marla_common::options::{DEFAULT_WAIT, MOST_CORES};
 use marla_common::wire::{self, Admission, Hello, Pull, Reply, Session, Welcome};
 use marla_scheduler::Event;
 use rand::Rng;
@@ -13,9 +14,6 @@ use tokio::sync::mpsc;
 
 use crate::state::State;
 use crate::timesheet::Timesheet;
-
-/// More cores than any machine has; the bound keeps a mistake from sizing the master's tables.
-const MOST_CORES: u32 = 4096;
 
 /// A connected worker.
 pub struct Link {
@@ -75,16 +73,8 @@ impl State {
         let emulated = options.cluster.as_ref().and_then(|cluster| cluster.node(&hello.name));
         let cores = options.cores.filter(|_| !hello.cores_given).unwrap_or(hello.cores).clamp(1, MOST_CORES);
         let slots = options.slots(cores, hello.memory);
-        let capacity =
-            emulated.map_or(f64::from(hello.cores) * hello.clock, |node| f64::from(node.cores) * node.clock);
-        // More threads than an emulated node has cores share those cores.
-        let pace = emulated.map(|node| {
-            let mut pace = node.pace.clone();
-            pace.speeds
-                .iter_mut()
-                .for_each(|(_, speed)| *speed *= (f64::from(node.cores) / f64::from(slots)).min(1.0));
-            pace
-        });
+        let capacity = emulated.map_or(f64::from(hello.cores) * hello.clock, EmulatedNode::capacity);
+        let pace = emulated.map(|node| node.pace_with(slots));
         self.feed(Event::Joined { node, slots, capacity });
         self.log(Happening::Joined {
             node,

@@ -2,6 +2,7 @@
 
 use marla_common::events::Happening;
 use marla_common::job::{Counters, PlannedNode, Role, Stage, add_counters};
+use marla_common::report::Report;
 use marla_common::wire::Finished;
 use marla_common::{NodeId, StageIndex, Unit, UnitSet};
 use marla_scheduler::{Event, PlanRequest, PlannedStage};
@@ -60,7 +61,7 @@ impl State {
             before: self.stages.get(request.stage.index()).map(|known| known.stage.clone()),
             nodes: self.links.keys().filter(|_| needs_nodes).map(planned).collect(),
             had_stragglers: self.scheduler.had_stragglers(),
-            mixed_kernels: self.fold.current().kernel == "mixed",
+            mixed_kernels: self.fold.current().kernel == Report::MIXED_KERNELS,
         })
     }
 

@@ -3,7 +3,8 @@
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use marla_common::job_dir::{self, Contact, JobDir, numbered};
+use marla_common::contact::Contact;
+use marla_common::job_dir::{self, JobDir, numbered};
 use marla_common::spec::{JobSpec, Output};
 use marla_common::text::shown;
 use marla_common::{Epoch, Error, IoContext, JobId, Result, fs};

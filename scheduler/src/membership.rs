@@ -195,6 +195,6 @@ impl Scheduler {
         if blacklisted > 0 {
             message += &format!(" ({} blacklisted; --fresh forgets that)", counted(blacklisted, "node"));
         }
-        self.abort(None, Error::stopped(message).hint("run the same command again to resume"));
+        self.abort(None, Error::resumable(message));
     }
 }

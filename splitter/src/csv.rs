@@ -1,10 +1,9 @@
 //! Cutting CSV. Whether a line end is quoted depends on all that came before, so this takes one pass.
 
 use marla_common::Result;
+use marla_common::text::BOM;
 
 use crate::boundary::{LONGEST_RECORD, too_long};
-
-const BOM: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {

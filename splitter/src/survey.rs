@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use marla_common::input::{InputFile, ReadAt};
 use marla_common::piece::PieceWriter;
-use marla_common::text::grouped;
+use marla_common::text::{BOM, grouped};
 use marla_common::{Error, IoContext, Result, defaults};
 use serde::{Deserialize, Serialize};
 
@@ -139,7 +139,7 @@ fn check_text(start: &[u8], format: Format, name: &str) -> Result<()> {
         .hint("unpack it, or pass it as it is with --format files"));
     }
     ensure_not_utf16(start, name)?;
-    match start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(start).trim_ascii_start().first() {
+    match start.strip_prefix(BOM).unwrap_or(start).trim_ascii_start().first() {
         Some(&first) if format == Format::Fastq && first != b'@' => {
             Err(Error::invalid(format!("{name} is not FASTQ: it does not start with @"))
                 .hint("say what it is with --format"))

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum, value_parser};
 use marla_common::ErrorKind;
+use marla_common::options::MOST_CORES;
 use marla_jobs::generate::{self, Target};
 
 use crate::exit::Failure;
@@ -76,7 +77,7 @@ pub struct TargetArgs {
     #[arg(long)]
     overwrite: bool,
     /// Threads to use [default: what this machine has]
-    #[arg(long, value_name = "C", value_parser = value_parser!(u32).range(1..=4096))]
+    #[arg(long, value_name = "C", value_parser = value_parser!(u32).range(1..=i64::from(MOST_CORES)))]
     cores: Option<u32>,
 }
 

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use clap::{Args, CommandFactory, FromArgMatches, Subcommand, value_parser};
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
-use marla_common::job_dir::host_name;
 use marla_common::options::RunOptions;
+use marla_common::system::{host_name, own_program};
 use marla_common::text::{counted, grouped, printable, shown, time};
 use marla_common::wire::RELEASE;
-use marla_common::{Error, IoContext, Result};
+use marla_common::{Error, Result};
 use marla_lab::experiment::{CommandLine, Experiment, Purpose};
 use marla_lab::plan::{self, Outlook, Plan};
 use marla_lab::sweep::{Ending, Machine, News, Request, Sweep};
@@ -25,7 +25,6 @@ use crate::{config, console, machine};
 
 /// A batch log gets a plain line this often in place of a bar.
 const LOG_EVERY: Duration = Duration::from_secs(10);
-const AGAIN: &str = "run the same command again to resume; finished runs are kept";
 
 #[derive(Subcommand)]
 pub enum LabCommand {
@@ -75,8 +74,8 @@ pub fn run(command: LabCommand) -> Result<(), Failure> {
         let (interrupt, terminate) = (caught(SignalKind::interrupt()), caught(SignalKind::terminate()));
         tokio::select! {
             biased;
-            () = interrupt => Err(Failure::interrupted(Error::stopped("interrupted").hint(AGAIN))),
-            () = terminate => Err(Failure::after_start(Error::stopped("stopped by SIGTERM").hint(AGAIN))),
+            () = interrupt => Err(Failure::interrupted(Error::resumable("interrupted"))),
+            () = terminate => Err(Failure::after_start(Error::resumable("stopped by SIGTERM"))),
             ended = tokio::task::spawn_blocking(move || sweep(purpose, &args)) => {
                 ended.map_err(|error| Failure::after_start(Error::failed(error.to_string())))?
             }
@@ -92,7 +91,7 @@ fn read(file: &Path, purpose: Purpose, quiet: bool) -> Result<Experiment, Failur
 
 fn sweep(purpose: Purpose, args: &SweepArgs) -> Result<(), Failure> {
     let experiment = read(&args.file, purpose, args.quiet)?;
-    let program = std::env::current_exe().doing("find", "marla").map_err(Failure::before_start)?;
+    let program = own_program().map_err(Failure::before_start)?;
     let at_once = args.at_once.unwrap_or(if purpose == Purpose::Sweep { 1 } else { machine::cores() });
     let request = Request { folder: &args.output, program: &program, machine: this_machine(at_once) };
     let sweep = Sweep::open(&experiment, request).map_err(Failure::before_start)?;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use marla_common::input::absolute;
-use marla_common::job_dir::{JobDir, host_name};
+use marla_common::job_dir::JobDir;
 use marla_common::options::DEFAULT_WAIT;
+use marla_common::system::host_name;
 use marla_common::text::{OsText, seconds};
 use marla_common::{Epoch, Error, ErrorKind, IoContext, Result, fs};
 use marla_jobs::Prepared;
@@ -15,7 +16,7 @@ use tokio::signal::unix::SignalKind;
 
 use super::{block_on, caught, side_file};
 use crate::console::Console;
-use crate::exit::{AGAIN, Failure};
+use crate::exit::Failure;
 use crate::launch::{self, Launch, Workers};
 use crate::run_options::{RunArgs, Traits};
 use crate::{summary, takeover};
@@ -124,10 +125,10 @@ fn closing_words(Ending { result, report }: &Ending, output: &OsText) -> Vec<Str
 /// The first signal stops the job in good order. A second Ctrl-C does not wait for that.
 async fn stop_on([interrupt, terminate, warning]: [impl Future<Output = ()>; 3], master: Handle) {
     tokio::select! {
-        () = interrupt => master.stop(Error::stopped(INTERRUPTED).hint(AGAIN)),
-        () = terminate => master.stop(Error::stopped("stopped by SIGTERM").hint(AGAIN)),
+        () = interrupt => master.stop(Error::resumable(INTERRUPTED)),
+        () = terminate => master.stop(Error::resumable("stopped by SIGTERM")),
         // What batch systems are told to send ahead of a time limit.
-        () = warning => master.stop(Error::stopped("stopped by SIGUSR1").hint(AGAIN)),
+        () = warning => master.stop(Error::resumable("stopped by SIGUSR1")),
     }
     caught(SignalKind::interrupt()).await;
     std::process::exit(130);

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 use marla_common::Epoch;
+use marla_common::options::MOST_CORES;
 use marla_common::text::parse_time;
 use marla_common::wire::{self, Hello, Launched};
 use marla_worker::Worker;
@@ -25,7 +26,7 @@ pub struct WorkerArgs {
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// Threads, and subtasks per task; wins over the job's --cores [default: what this machine has]
-    #[arg(long, value_name = "C", value_parser = value_parser!(u32).range(1..=4096))]
+    #[arg(long, value_name = "C", value_parser = value_parser!(u32).range(1..=i64::from(MOST_CORES)))]
     cores: Option<u32>,
     /// How long to wait for a master [default: no limit for the first, then the job's --wait]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]

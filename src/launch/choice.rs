@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use clap::{Args, value_parser};
+use marla_common::system::variable;
 use marla_common::{Error, Result};
 
 use super::host_list::{self, Host};
@@ -53,7 +54,7 @@ impl LaunchArgs {
         if let Some(list) = &self.hosts {
             return self.over_ssh(host_list::given(list)?);
         }
-        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+
         // A job that a worker's program starts has that program's share of the allocation, not all of it.
         if variable("MARLA_NODE").is_none() {
             if let Some(allocation) = srun::Allocation::find(variable)? {

@@ -5,12 +5,12 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use marla_common::fault::MASTER;
-use marla_common::job_dir::host_name;
+use marla_common::options::MOST_CORES;
+use marla_common::system::host_name;
 use marla_common::text::{grouped, shown};
 use marla_common::{Error, IoContext, Result};
 
 const MOST_HOSTS: usize = 100_000;
-const MOST_CORES: u32 = 4096;
 const EXAMPLE: &str = "write names and ranges, such as login2,node[01-16,20]";
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,11 +5,11 @@ use std::process::{Child, Command, Stdio};
 
 use marla_common::cluster::Cluster;
 use marla_common::input::InputFile;
-use marla_common::{IoContext, Result};
+use marla_common::system::own_program;
+use marla_common::{IoContext, Result, defaults};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::sync::mpsc;
 
-use super::remote::own_program;
 use super::{GRACE, Launch};
 use crate::machine;
 
@@ -20,10 +20,7 @@ pub struct LocalWorker {
 
 impl LocalWorker {
     pub fn sharing_cores(count: u32) -> Vec<Self> {
-        let cores = machine::cores();
-        let worker =
-            |n| Self { name: format!("w{n}"), cores: (cores / count + u32::from(n < cores % count)).max(1) };
-        (0..count).map(worker).collect()
+        defaults::local_workers(count, machine::cores()).map(|(name, cores)| Self { name, cores }).collect()
     }
 
     pub fn emulating(cluster: &Cluster) -> Vec<Self> {

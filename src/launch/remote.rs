@@ -5,13 +5,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use marla_common::text::time;
+use marla_common::system::{in_path, is_executable, own_program};
+use marla_common::text::{first_few, time};
 use marla_common::{Error, IoContext, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -23,6 +22,7 @@ use super::{GRACE, Launch};
 
 /// A thousand nodes with one fault would say it a thousand times.
 const LINES_SHOWN: usize = 60;
+const NAMES_SHOWN: usize = 5;
 /// Beyond a worker's own patience, so that it can give its reason first.
 const LATE: Duration = Duration::from_secs(8);
 
@@ -32,18 +32,12 @@ pub struct Remote {
     lines: AtomicUsize,
 }
 
-pub fn own_program() -> Result<PathBuf> {
-    std::env::current_exe().doing("find", "marla's own program")
-}
-
 /// Looked for before the job starts, so that its absence is bad usage.
 pub fn require(program: &str, hint: &str) -> Result<()> {
-    let runs =
-        |path: &Path| path.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0);
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    let is_found = match program.contains('/') {
-        true => runs(program.as_ref()),
-        false => std::env::split_paths(&folders).any(|folder| runs(&folder.join(program))),
+    let is_found = if program.contains('/') {
+        is_executable(program.as_ref())
+    } else {
+        in_path(program.as_ref()).is_some()
     };
     if is_found {
         Ok(())
@@ -59,14 +53,6 @@ pub fn quoted(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<u8> {
         [b"'", &parts.join(&br"'\''"[..])[..], b"'"].concat()
     };
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(&b' ')
-}
-
-/// The first few, for a message.
-fn listed(names: &[&String]) -> String {
-    const SHOWN: usize = 5;
-    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| name.as_str()).collect();
-    let more = (names.len() > SHOWN).then(|| format!(" and {} more", names.len() - SHOWN));
-    shown.join(", ") + &more.unwrap_or_default()
 }
 
 impl Remote {
@@ -102,7 +88,7 @@ impl Remote {
     pub fn give_up_on(&self, names: &[String], why: &str) {
         let missing: Vec<_> = names.iter().filter(|name| self.launch.master.give_up_on(name)).collect();
         if !missing.is_empty() {
-            self.say(&format!("going on without {}: {why}", listed(&missing)));
+            self.say(&format!("going on without {}: {why}", first_few(missing, NAMES_SHOWN, ", ")));
         }
     }
 
@@ -155,7 +141,7 @@ impl Remote {
         drop(tether);
         let absent: Vec<_> = names.iter().filter(|name| self.launch.master.is_expecting(name)).collect();
         if !absent.is_empty() {
-            self.say(&format!("{} had not joined when the job ended", listed(&absent)));
+            self.say(&format!("{} had not joined when the job ended", first_few(absent, NAMES_SHOWN, ", ")));
         }
         // A host that has never answered is not waited for.
         let has_workers = names.iter().any(|name| self.launch.master.has_joined(name));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use marla_common::job_dir::Contact;
+use marla_common::contact::Contact;
 use marla_common::report::Report;
 use marla_common::wire::{self, Admission, Hello, Pull, Reply};
 use reqwest::{Method, RequestBuilder, Response};

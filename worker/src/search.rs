@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use marla_common::job_dir::{Contact, JobDir, host_name};
+use marla_common::contact::Contact;
+use marla_common::job_dir::JobDir;
 use marla_common::options::DEFAULT_WAIT;
+use marla_common::system::host_name;
 use marla_common::text::{shown, time};
 use marla_common::wire::{self, Admission, Welcome};
 use marla_common::{Epoch, Error, Result, fs};

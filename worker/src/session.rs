@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use marla_common::contact::Contact;
 use marla_common::fault::FaultKind;
-use marla_common::job_dir::Contact;
 use marla_common::lock;
 use marla_common::wire::{self, ArmedFault, Pull, Reply, Status};
 use rand::{Rng, SeedableRng};

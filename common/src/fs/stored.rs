@@ -17,9 +17,7 @@ pub fn parse_stored<T: DeserializeOwned>(path: &Path, bytes: &[u8], newest: u32)
     let damaged = |error| Error::failed(format!("{} is damaged or is not marla's: {error}", shown(path)));
     let Versioned { version } = serde_json::from_slice(bytes).map_err(damaged)?;
     if version > newest {
-        let message =
-            format!("{} has format version {version}; this marla reads up to {newest}", shown(path));
-        return Err(Error::invalid(message).hint("use the marla that wrote it, or a later one"));
+        return Err(Error::later_format(shown(path), version, newest));
     }
     serde_json::from_slice(bytes).map_err(damaged)
 }

@@ -128,7 +128,8 @@ impl Fold {
                     faults.iter().map(|fault| FaultReport { fault: fault.clone(), fired: 0 }).collect();
                 let (job, policy) = (job.clone(), policy.clone());
                 let so_far = std::mem::take(&mut self.report);
-                self.report = Report { version: 1, job, policy, emulated: *emulated, faults, ..so_far };
+                self.report =
+                    Report { version: Report::VERSION, job, policy, emulated: *emulated, faults, ..so_far };
             }
             Happening::Planned { stage, name, units, bytes, finished, reused } => {
                 if stage.index() == self.report.stages.len() {
@@ -160,7 +161,7 @@ impl Fold {
                 (node.cores, node.connected) = (*cores, true);
                 if self.report.kernel != *kernel {
                     self.report.kernel =
-                        if self.report.kernel.is_empty() { kernel } else { "mixed" }.to_owned();
+                        if self.report.kernel.is_empty() { kernel } else { Report::MIXED_KERNELS }.to_owned();
                 }
             }
             Happening::Left { node, .. } => self.node(*node)?.connected = false,

@@ -42,6 +42,12 @@ pub struct Report {
     pub attempts: Vec<AttemptReport>,
 }
 
+impl Report {
+    pub const VERSION: u32 = 1;
+    /// The `kernel` of a job whose nodes differ in theirs.
+    pub const MIXED_KERNELS: &str = "mixed";
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FaultReport {
     pub fault: String,

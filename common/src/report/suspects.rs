@@ -5,6 +5,7 @@ use super::ledger::{Ledger, StageAccount};
 use super::slow_nodes::{SlowNode, slow_nodes};
 use super::{JobStatus, NodeReport, StageReport};
 use crate::events::UnitTimes;
+use crate::job::{ASSEMBLE, REDUCE, UNPACK, VERIFY};
 use crate::options::Policy;
 use crate::text::{counted, grouped, seconds, size};
 
@@ -163,10 +164,10 @@ impl Evidence<'_> {
 
     fn how_to_cut_finer(&self, stage: &StageReport) -> &'static str {
         match (self.report.job.as_str(), stage.name.as_str()) {
-            (_, "reduce") => "raise --reducers; if one key has most of the records, add a combiner",
-            (_, "unpack") => "give the input as several files, or unpacked",
+            (_, REDUCE) => "raise --reducers; if one key has most of the records, add a combiner",
+            (_, UNPACK) => "give the input as several files, or unpacked",
             ("each", _) => "cut the work into more and shorter items, and list the longest first",
-            ("matmul", _) | (_, "assemble" | "verify") => "use fewer cores: this job cannot be cut finer",
+            ("matmul", _) | (_, ASSEMBLE | VERIFY) => "use fewer cores: this job cannot be cut finer",
             _ => "lower --chunk-size",
         }
     }

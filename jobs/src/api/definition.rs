@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use marla_common::input::InputFile;
 use marla_common::job::{Execute, StageContext};
 use marla_common::spec::{JobSpec, Output};
-use marla_common::{Error, IoContext, Result, defaults};
+use marla_common::system::own_program;
+use marla_common::{Error, Result, defaults};
 use marla_splitter::{Hidden, Reading, find_inputs};
 use serde::{Deserialize, Serialize};
 
@@ -68,7 +69,7 @@ impl Definition {
         let mut spec = JobSpec::new(self.name, inputs, &settings, output);
         if self.example.is_none() {
             // The user's code is in this program, so another build of it is another job.
-            spec.programs.push(InputFile::find(&std::env::current_exe().doing("find", "this program")?)?);
+            spec.programs.push(InputFile::find(&own_program()?)?);
         }
         // So that bad options and side files are refused before the start.
         let format = self.steps(&spec, Start::default())?.format();

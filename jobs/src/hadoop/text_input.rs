@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 
+use marla_common::text::BOM;
 use marla_splitter::Chunk;
 
 use crate::pipeline::lines::Lines;
@@ -39,8 +40,7 @@ impl TextInput {
                 break;
             }
             let may_have_bom = std::mem::take(&mut self.may_have_bom);
-            self.lines
-                .feed(raw.strip_prefix(b"\xef\xbb\xbf").filter(|_| may_have_bom).unwrap_or(&raw), keep)?;
+            self.lines.feed(raw.strip_prefix(BOM).filter(|_| may_have_bom).unwrap_or(&raw), keep)?;
         }
         self.ready = io::Cursor::new(ready);
         Ok(!self.ready.get_ref().is_empty())

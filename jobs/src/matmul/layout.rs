@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use marla_common::defaults::{least_unit_bytes, matmul_unit_bytes};
 use marla_common::fs::BLOCK;
 use marla_common::text::OsText;
 use marla_common::{Error, Result, Unit};
@@ -117,14 +118,14 @@ impl Product {
 
     /// From the shapes alone. Journals count in these units, so a change here needs a new job directory version.
     fn choose_unit_bytes(&self) -> u64 {
-        let bounded_count = (self.file_size() >> 20).next_power_of_two();
         if self.is_small() {
-            // Small enough to share out evenly; then larger, since large writes are cheaper.
-            return (self.file_size() >> 14).next_power_of_two().clamp(BLOCK, 4 * BLOCK).max(bounded_count);
+            return matmul_unit_bytes(self.file_size());
         }
         // Every band reads all of B, so bands are tall once there are enough of them.
         let rows = (self.rows() / 8).clamp(256, 1024).min(self.m.max(256));
-        (rows * self.row_bytes() + self.data_offset).next_multiple_of(BLOCK).max(bounded_count)
+        (rows * self.row_bytes() + self.data_offset)
+            .next_multiple_of(BLOCK)
+            .max(least_unit_bytes(self.file_size()))
     }
 
     pub fn is_small(&self) -> bool {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crossbeam::queue::SegQueue;
+use marla_common::defaults::least_unit_bytes;
 use marla_common::fs::{self, BLOCK, SharedFile};
 use marla_common::input::ReadAt;
 use marla_common::job::{Execute, PlanContext, Produced, Stage, StageContext, Step, UnitContext};
@@ -45,10 +46,8 @@ impl Layout {
             order.sort_by_key(|&unit| partitions[unit as usize]);
         }
         let total: u64 = pieces.iter().map(|piece| piece.size).sum();
-        let unit_bytes = (total / 64)
-            .next_power_of_two()
-            .clamp(BLOCK, LARGEST_UNIT)
-            .max((total >> 20).next_power_of_two());
+        let unit_bytes =
+            (total / 64).next_power_of_two().clamp(BLOCK, LARGEST_UNIT).max(least_unit_bytes(total));
         let mut end = 0;
         let ends = order.iter().map(|&unit| {
             let size = pieces[unit as usize].size;

@@ -7,27 +7,18 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use marla_common::input::InputFile;
+use marla_common::system::{in_path, is_executable};
 use marla_common::text::{OsText, shown};
 use marla_common::{Error, Result};
-use rustix::fs::{Access, access};
 
 const SCRIPT_EXTENSIONS: [&str; 16] =
     ["py", "sh", "bash", "r", "pl", "rb", "js", "jl", "lua", "awk", "sed", "jq", "jar", "m", "php", "tcl"];
-
-fn is_executable(path: &Path) -> bool {
-    path.is_file() && access(path, Access::EXEC_OK).is_ok()
-}
 
 /// What follows `#!` on the first line.
 pub fn interpreter_line(path: &Path) -> Option<Vec<u8>> {
     let mut start = Vec::new();
     std::fs::File::open(path).ok()?.take(256).read_to_end(&mut start).ok()?;
     Some(start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?.to_vec())
-}
-
-fn in_path(name: &OsStr) -> Option<PathBuf> {
-    let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| is_executable(path))
 }
 
 pub fn check_interpreter(script: &Path) -> Result<()> {

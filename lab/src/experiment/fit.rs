@@ -5,7 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use marla_common::events::{JobStatus, Origin, Outcome};
-use marla_common::job::MAP;
+use marla_common::job::{MAP, REDUCE};
+use marla_common::options::Policy;
 use marla_common::report::Report;
 use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result, fs};
@@ -29,7 +30,7 @@ fn span(seconds: f64) -> Duration {
 }
 
 pub fn read_report(path: &Path) -> Result<Report> {
-    fs::parse_stored(path, &std::fs::read(path).doing("read", path)?, 1)
+    fs::parse_stored(path, &std::fs::read(path).doing("read", path)?, Report::VERSION)
 }
 
 /// The report's nodes are looked up in `cluster`; without one, they are local workers that shared `cores`.
@@ -56,8 +57,11 @@ pub fn fit(path: &Path, cluster: Option<&ClusterFile>, cores: u32) -> Result<Mod
         let (has, speed) = cluster.map_or(Ok(shared), group)?;
         speeds.insert(node.name.as_str(), speed * (has / f64::from(node.cores.max(1))).min(1.0));
     }
-    let samples =
-        if report.policy == "adaptive" { by_node(&report, &speeds) } else { by_task(&report, &speeds) };
+    let samples = if report.policy == Policy::Adaptive.name() {
+        by_node(&report, &speeds)
+    } else {
+        by_task(&report, &speeds)
+    };
     let task_cost = intercept(&samples).map_or(Model::default().task_cost, span);
     let net = |sample: &Sample| sample.seconds - task_cost.as_secs_f64();
     let work: f64 = samples.iter().map(|sample| sample.work).sum();
@@ -72,7 +76,7 @@ pub fn fit(path: &Path, cluster: Option<&ClusterFile>, cores: u32) -> Result<Mod
         task_cost,
         stage_cost: stage_cost(&report),
         spread: (DEVIATIONS_PER_MEDIAN * median(errors).unwrap_or(0.0)).min(1.0),
-        shuffle: stage("reduce").map_or(0.0, |reduce| reduce.bytes as f64 / map.bytes.max(1) as f64),
+        shuffle: stage(REDUCE).map_or(0.0, |reduce| reduce.bytes as f64 / map.bytes.max(1) as f64),
         ..Model::default()
     })
 }

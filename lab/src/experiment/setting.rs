@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use marla_common::cluster::{Cluster, EmulatedNode, Pace};
 use marla_common::fault::{FaultKind, MASTER};
-use marla_common::options::RunOptions;
+use marla_common::options::{MOST_LOCAL_WORKERS, RunOptions};
 use marla_common::text::shown;
-use marla_common::{Error, IoContext, Result, checksum};
+use marla_common::{Error, IoContext, Result, checksum, defaults};
 use toml::Value;
 
 use super::keys::{self, Entries, Keys};
@@ -16,7 +16,7 @@ use super::model::Model;
 use super::nodes::{self, Load, MOST_SIMULATED_NODES};
 use super::workload::{Shape, Workload};
 use super::{CommandLine, Purpose, fit};
-use crate::cluster_file::{ClusterFile, MOST_EMULATED_NODES, class_of};
+use crate::cluster_file::{ClusterFile, class_of};
 use crate::toml_file::TomlFile;
 
 /// The sweep sets these itself, so that every run starts fresh.
@@ -165,7 +165,7 @@ impl<'a> Reader<'a> {
         let mut cluster = None;
         if let Some(file) = &cluster_file {
             let Some(groups) = nodes::counted_groups(&mut keys, file)? else { return Ok(None) };
-            let most = if self.is_simulated { MOST_SIMULATED_NODES } else { MOST_EMULATED_NODES };
+            let most = if self.is_simulated { MOST_SIMULATED_NODES } else { MOST_LOCAL_WORKERS as usize };
             cluster = Some(file.expand(&groups, most).map_err(|error| keys.blame("cluster", error))?);
         }
         let (fitted, fit_sum) = match self.path(&mut keys, "model.fit")?.filter(|_| self.is_simulated) {
@@ -300,7 +300,7 @@ impl<'a> Reader<'a> {
             let error = Error::invalid("nothing says how long this job's units take");
             return Err(keys.blame("job", error.hint(format!("give {lacking} or model.fit = \"REPORT\""))));
         }
-        let workers = keys.peek("workers", keys::count(1..=4096))?.unwrap_or(1) as u32;
+        let workers = keys.peek("workers", keys::count(1..=MOST_LOCAL_WORKERS.into()))?.unwrap_or(1) as u32;
         let cluster = cluster.get_or_insert_with(|| local_workers(workers, self.command_line.cores()));
         if let Some(rate) = model.rate {
             cluster.nodes.iter_mut().for_each(|node| node.pace.bytes_per_second = rate * node.clock);
@@ -334,12 +334,12 @@ fn check_names(keys: &Keys, setting: &Setting) -> Result<()> {
 /// `--workers N` on a machine with `cores`. Workers beyond the cores each get a part of one.
 fn local_workers(count: u32, cores: u32) -> Cluster {
     let speeds = vec![(Default::default(), (f64::from(cores) / f64::from(count)).min(1.0))];
-    let worker = |number| EmulatedNode {
-        name: format!("w{number}"),
+    let worker = |(name, cores)| EmulatedNode {
+        name,
         rack: String::new(),
-        cores: (cores / count + u32::from(number < cores % count)).max(1),
+        cores,
         clock: 1.0,
         pace: Pace { bytes_per_second: 1.0, speeds: speeds.clone() },
     };
-    Cluster { nodes: (0..count).map(worker).collect() }
+    Cluster { nodes: defaults::local_workers(count, cores).map(worker).collect() }
 }

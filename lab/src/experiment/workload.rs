@@ -149,10 +149,7 @@ impl Workload {
         let in_chunks = |usual: u64| in_units_of(self.chunk_size.unwrap_or(usual));
         let shape = match self.job.as_str() {
             "each" => Shape { units: bytes, ..Shape::default() },
-            "matmul" => {
-                let block = (bytes >> 14).next_power_of_two().clamp(64 << 10, 256 << 10);
-                Shape { other_traffic: 2.0, ..in_units_of(block.max((bytes >> 20).next_power_of_two())) }
-            }
+            "matmul" => Shape { other_traffic: 2.0, ..in_units_of(defaults::matmul_unit_bytes(bytes)) },
             "stream" => Shape {
                 reducers: self.reducers.unwrap_or(1),
                 ..in_chunks(defaults::stream_chunk_size(bytes))

@@ -1,6 +1,6 @@
 //! A simulated job's stages, and what each unit computes and moves.
 
-use marla_common::job::{MAP, Role};
+use marla_common::job::{MAP, REDUCE, Role};
 use marla_common::{NodeId, StageIndex, Unit};
 use marla_scheduler::PlannedStage;
 
@@ -43,7 +43,7 @@ impl Scene<'_> {
                 PlannedStage { name: MAP.into(), units, bytes, homes, replicas, ..PlannedStage::default() }
             }
             1 if self.shape.reducers > 0 => PlannedStage {
-                name: "reduce".into(),
+                name: REDUCE.into(),
                 units: self.shape.reducers,
                 bytes: self.shuffled_bytes(),
                 role: Role::LargestFirst,

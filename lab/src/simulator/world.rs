@@ -96,13 +96,10 @@ impl<'a> World<'a> {
         let (options, scheduler) = (&scene.options, Scheduler::new(scene.options.rules.clone(), Epoch(1)));
         let nodes = scene.cluster.nodes.iter().map(|node| {
             let slots = options.slots(options.cores.unwrap_or(node.cores), u64::MAX);
-            // More threads than cores share the cores.
-            let (mut pace, share) = (node.pace.clone(), (f64::from(node.cores) / f64::from(slots)).min(1.0));
-            pace.speeds.iter_mut().for_each(|(_, speed)| *speed *= share);
             Node {
                 worker: Worker::new(slots, scheduler.shares_cursor()),
                 life: Life::Dismissed,
-                pace,
+                pace: node.pace_with(slots),
                 faults: Faults::of(&node.name, &options.faults),
                 next_pull: Duration::MAX,
                 heartbeat: None,
@@ -196,7 +193,7 @@ impl<'a> World<'a> {
     fn join(&mut self, id: NodeId) {
         let (node, described) = (&mut self.nodes[id.index()], &self.scene.cluster.nodes[id.index()]);
         node.life = Life::Joined;
-        let (slots, capacity) = (node.worker.slots() as u32, f64::from(described.cores) * described.clock);
+        let (slots, capacity) = (node.worker.slots() as u32, described.capacity());
         self.feed(None, Event::Joined { node: id, slots, capacity });
         self.log(Happening::Joined { node: id, cores: slots, slots: None, kernel: String::new() });
     }

@@ -22,7 +22,7 @@ impl Coefficients {
     pub const PAPER: Self = Self([10.0, 15.0, 17.0]);
 
     /// φ.
-    pub fn capability(&self, seen: &Observation, total: f64) -> f64 {
+    fn capability(&self, seen: &Observation, total: f64) -> f64 {
         dot(self.0, terms(seen, total))
     }
 

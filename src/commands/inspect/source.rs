@@ -4,8 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use marla_common::events::{Happening, JobStatus, Record};
-use marla_common::job_dir::{JobDir, host_name, numbered};
+use marla_common::job_dir::{JobDir, numbered};
 use marla_common::report::{Fold, Report};
+use marla_common::system::host_name;
 use marla_common::text::shown;
 use marla_common::{Error, Result, fs};
 use marla_worker::{Client, Unreachable};

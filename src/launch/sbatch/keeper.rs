@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use marla_common::error::RESUME;
 use marla_common::text::counted;
 use marla_common::{Error, Result};
 use marla_master::Member;
@@ -10,7 +11,7 @@ use tokio::time::timeout;
 
 use super::canceller::Canceller;
 use super::{Request, UNSUBMITTED, submission};
-use crate::exit::AGAIN;
+
 use crate::launch::remote::Remote;
 use crate::launch::slurm::{self, JobId, Listed};
 
@@ -119,7 +120,7 @@ impl Keeper {
         if self.live() == 0 && self.allowance == 0 && members.is_empty() {
             let used = counted(self.submitted.into(), "allocation");
             return Err(Error::stopped(format!("the job has used its {used}"))
-                .hint(format!("{AGAIN}; --replacements allows more")));
+                .hint(format!("{RESUME}; --replacements allows more")));
         }
         Ok(())
     }
@@ -210,7 +211,7 @@ impl Keeper {
             return Ok(());
         }
         Err(Error::stopped(format!("{FAILURES_IN_A_ROW} allocations in a row failed. {what}"))
-            .hint(format!("marla doctor with the same --slurm checks the nodes; {AGAIN}")))
+            .hint(format!("marla doctor with the same --slurm checks the nodes; {RESUME}")))
     }
 
     async fn release(&mut self, allocation: &mut Allocation, flags: &[&str]) {

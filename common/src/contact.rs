@@ -1,0 +1,40 @@
+//! How to reach a master. It leaves this in the job directory.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Epoch;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Contact {
+    pub version: u32,
+    pub release: String,
+    pub epoch: Epoch,
+    pub host: String,
+    pub addresses: Vec<SocketAddr>,
+    pub token: String,
+    /// The job's own certificate in DER, when the master listens off loopback.
+    pub certificate: Option<Vec<u8>>,
+    pub lease: Duration,
+    pub page: Page,
+}
+
+impl Contact {
+    /// The name in the job's certificate.
+    pub const SERVER_NAME: &str = "marla";
+}
+
+/// Where the page is served without TLS, on loopback, and the token that can only read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Page {
+    pub address: SocketAddr,
+    pub token: String,
+}
+
+impl Page {
+    pub fn url(&self) -> String {
+        format!("http://{}/?token={}", self.address, self.token)
+    }
+}

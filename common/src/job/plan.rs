@@ -1,0 +1,67 @@
+//! A job as the master sees it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Stage;
+use crate::options::RunOptions;
+use crate::piece::Pieces;
+use crate::ranks::Ranked;
+use crate::{Result, Unit};
+
+pub enum Step {
+    Run(Stage),
+    /// The output is complete under this name in the staging folder.
+    Commit(String),
+}
+
+/// A usable node, as a plan sees it.
+#[derive(Clone, Debug)]
+pub struct PlannedNode {
+    pub name: String,
+    pub rack: String,
+    pub ranked: Ranked,
+}
+
+pub struct PlanContext {
+    /// The pieces of every stage so far.
+    pub finished: Vec<Arc<Pieces>>,
+    /// A folder on the output's filesystem, which keeps its content across resumes.
+    pub staging: PathBuf,
+    pub scratch: PathBuf,
+    pub options: RunOptions,
+    /// Empty unless the plan `needs_nodes`.
+    pub nodes: Vec<PlannedNode>,
+    /// Whether some unit may have had two writers at once, or may have one still.
+    pub had_stragglers: bool,
+    /// Whether nodes with different instruction sets may have worked on the job.
+    pub mixed_kernels: bool,
+}
+
+/// Its methods may read and write files; they never run on the serving thread.
+pub trait Plan: Send + Sync {
+    /// What follows the finished stages. Asked again whenever one of their pieces was redone.
+    /// An `ErrorKind::Damaged` sends the pieces that it names back to be redone.
+    fn next(&self, context: &PlanContext) -> Result<Step>;
+
+    /// Whether a piece from the journal, for the stage that `next` just gave, is still as it was written.
+    fn is_sound(&self, context: &PlanContext, stage: &Stage, unit: Unit, journalled: &Pieces) -> bool;
+
+    /// Names a unit in messages: its file and byte range, or its item.
+    fn describe(&self, stage: &Stage, unit: Unit) -> String;
+
+    /// The input, by its place in the spec, and the offset that a unit mostly reads from.
+    fn source(&self, _stage: &Stage, _unit: Unit) -> Option<(usize, u64)> {
+        None
+    }
+
+    /// The node that a unit of a `Role::Pinned` stage must run on.
+    fn pin(&self, _stage: &Stage, _unit: Unit) -> Option<String> {
+        None
+    }
+
+    /// Whether planning must wait for the workers to arrive.
+    fn needs_nodes(&self) -> bool {
+        false
+    }
+}
