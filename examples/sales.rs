@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use marla::{Emitter, Job, MapReduce, Output, Result, Setup, Values};
+use marla::{Combine, Emitter, Job, MapReduce, Output, Result, Setup, Values};
 
 struct Sales {
     closed: HashSet<String>,
@@ -25,7 +25,10 @@ fn sum(amounts: &mut Values) -> Result<f64> {
 }
 
 impl MapReduce for Sales {
-    const COMBINES: bool = true;
+    const COMBINE: Option<Combine<Self>> = Some(|_, shop, amounts, out| {
+        out.emit(shop, &sum(amounts)?.to_le_bytes());
+        Ok(())
+    });
 
     fn map(&self, line: &[u8], out: &mut Emitter) -> Result {
         let (shop, amount) = str::from_utf8(line)?.split_once(',').ok_or("a line must be shop,amount")?;
@@ -34,11 +37,6 @@ impl MapReduce for Sales {
         } else {
             out.emit(shop.as_bytes(), &amount.parse::<f64>()?.to_le_bytes());
         }
-        Ok(())
-    }
-
-    fn combine(&self, shop: &[u8], amounts: &mut Values, out: &mut Emitter) -> Result {
-        out.emit(shop, &sum(amounts)?.to_le_bytes());
         Ok(())
     }
 

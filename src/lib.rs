@@ -27,7 +27,7 @@ use std::process::ExitCode;
 
 use cli::Command;
 use exit::Failure;
-pub use marla_jobs::api::{Emitter, Job, MapReduce, Output, Record, Result, Setup, Values};
+pub use marla_jobs::api::{Combine, Emitter, Job, MapReduce, Output, Record, Result, Setup, Values};
 
 /// Runs marla's command line with this process's arguments, and these jobs beside its own.
 ///

@@ -41,7 +41,7 @@ impl Collector {
     }
 }
 
-/// Takes the pairs of [`map`](super::MapReduce::map) and [`combine`](super::MapReduce::combine).
+/// Takes the pairs of [`map`](super::MapReduce::map) and [`COMBINE`](super::MapReduce::COMBINE).
 pub struct Emitter<'a> {
     pub(super) collector: &'a mut Collector,
     pub(super) partitioner: Partitioner<'a>,

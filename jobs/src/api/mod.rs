@@ -23,6 +23,9 @@ pub use values::Values;
 /// is one. Any other error means bad input: the job fails at once, and marla adds the file and the position.
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+/// A combiner: it gets the step, a key and its values, and emits pairs in their place.
+pub type Combine<S> = fn(&S, &[u8], &mut Values<'_>, &mut Emitter<'_>) -> Result;
+
 /// What [`MapReduce::map`] is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -41,8 +44,9 @@ pub enum Record {
 /// Each process makes its own value, and all its cores share it. Any call may be repeated, on any node, so what a
 /// function emits or writes must follow from its arguments and the [`Setup`] alone.
 pub trait MapReduce: Send + Sync + 'static {
-    /// Whether [`combine`](Self::combine) is called.
-    const COMBINES: bool = false;
+    /// Replaces all that one chunk emitted for a key, to make the shuffle smaller. It is called once for each chunk
+    /// and key, however little memory there is. Equal pairs are stored once anyway, so counting needs no combiner.
+    const COMBINE: Option<Combine<Self>> = None;
 
     /// How the input is cut.
     fn record(&self) -> Record {
@@ -51,16 +55,6 @@ pub trait MapReduce: Send + Sync + 'static {
 
     /// Turns a record into any number of pairs.
     fn map(&self, record: &[u8], out: &mut Emitter<'_>) -> Result;
-
-    /// With [`COMBINES`](Self::COMBINES), replaces all that one chunk emitted for a key, to make the shuffle smaller.
-    /// It is called once for each chunk and key, however little memory there is. Equal pairs are stored once
-    /// anyway, so counting needs no combiner.
-    fn combine(&self, key: &[u8], values: &mut Values<'_>, out: &mut Emitter<'_>) -> Result {
-        while let Some(value) = values.next() {
-            out.emit(key, value);
-        }
-        Ok(())
-    }
 
     /// The reducer that gets a key, below `reducers`. With `None`, each reducer gets a sampled range of keys, so that
     /// the whole output is in key order for any number of them.

@@ -89,7 +89,7 @@ impl<S: MapReduce> Step<S> {
 
 /// A combiner's collector works beside a merge.
 fn budget<S: MapReduce>(work: &Work<'_>) -> usize {
-    memory_per_core(work.stage) / if S::COMBINES { 2 } else { 1 }
+    memory_per_core(work.stage) / if S::COMBINE.is_some() { 2 } else { 1 }
 }
 
 fn at_record(error: Box<dyn std::error::Error + Send + Sync>, place: String) -> Error {
@@ -119,9 +119,9 @@ impl<S: MapReduce> Steps for Step<S> {
                 excerpt(key)
             ))),
         };
-        if !S::COMBINES {
+        let Some(combine) = S::COMBINE else {
             return self.map_into(work, chunk, input, (partitioner, piece));
-        }
+        };
         // Through a file, so that the combiner sees all of the chunk's values at once whatever the memory.
         let mut spill = Spill::new(&stage.scratch);
         self.map_into(work, chunk, input, (&|_| Ok(0), &mut spill))?;
@@ -131,7 +131,7 @@ impl<S: MapReduce> Steps for Step<S> {
         self.collect(work, (partitioner, piece), |_, collector, sink| {
             let mut out = Emitter { collector, partitioner, sink, input, text: &[] };
             Values::for_each_key(&mut mapped, unit.control, |key, values| {
-                let combined = self.job.combine(key, values, &mut out);
+                let combined = combine(&self.job, key, values, &mut out);
                 out.status().and(combined.map_err(at_key(key)))
             })
         })

@@ -5,11 +5,11 @@ use std::path::Path;
 use marla_common::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use super::keys::{hadoop_class, unknown_class};
+use super::classes::{hadoop_class, unknown_class};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Step {
+pub enum Handler {
     Identity,
     Aggregate,
     Program(Vec<String>),
@@ -34,7 +34,7 @@ fn words(command: &str) -> Vec<String> {
     words
 }
 
-impl Step {
+impl Handler {
     /// `is_shipped` says whether a name will be in the task's folder.
     pub fn parse(flag: &str, command: Option<&str>, is_shipped: impl Fn(&str) -> bool) -> Result<Self> {
         let words = words(command.unwrap_or("IdentityMapper"));

@@ -1,7 +1,9 @@
 //! `marla streaming`: Hadoop Streaming's meaning, with the quirks that alter data.
 
 mod aggregate;
+mod classes;
 mod command;
+mod fields;
 mod keys;
 mod prepare;
 mod properties;

@@ -3,20 +3,22 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use marla_common::input::InputFile;
 use marla_common::spec::{JobSpec, Output, to_value};
 use marla_common::{Error, Result};
 use marla_splitter::{Format, Hidden, Reading, default_chunk_size, find_inputs};
 use serde::{Deserialize, Serialize};
 
 use super::KIND;
-use super::command::Step;
-use super::keys::{hadoop_class, unknown_class};
+use super::classes::{hadoop_class, unknown_class};
+use super::command::Handler;
 use super::properties::{PARTITIONER, Properties, REDUCES};
 use super::shipping::{self, Shipped};
 use super::steps::Streaming;
 use crate::Prepared;
 use crate::pipeline::{MOST_REDUCERS, Pipeline};
-use crate::programs::lookup::{Programs, check_interpreter};
+use crate::programs::Programs;
+use crate::programs::lookup::check_interpreter;
 
 /// The flags as they were given. Lists may still hold commas.
 #[derive(Default)]
@@ -45,9 +47,9 @@ pub struct Settings {
 
 #[derive(Serialize, Deserialize)]
 pub struct Commands {
-    pub mapper: Step,
-    pub combiner: Step,
-    pub reducer: Step,
+    pub mapper: Handler,
+    pub combiner: Handler,
+    pub reducer: Handler,
     pub shipped: Vec<Shipped>,
     pub cmdenv: Vec<(String, String)>,
 }
@@ -138,7 +140,7 @@ pub fn prepare(request: Request, output: Output, runs_here: bool) -> Result<Prep
         }
     }
     let step = |flag, command: Option<&str>| {
-        Step::parse(flag, command, |name| shipped.iter().any(|file| file.alias == name))
+        Handler::parse(flag, command, |name| shipped.iter().any(|file| file.alias == name))
     };
     let (mapper, combiner) =
         (step("-mapper", request.mapper.as_deref())?, step("-combiner", request.combiner.as_deref())?);
@@ -157,14 +159,14 @@ pub fn prepare(request: Request, output: Output, runs_here: bool) -> Result<Prep
     Pipeline { set_up: Some(ship), ..Pipeline::new(reading, reducers) }.prepare(spec)
 }
 
-fn programs_of(commands: &Commands, runs_here: bool) -> Result<Vec<marla_common::input::InputFile>> {
+fn programs_of(commands: &Commands, runs_here: bool) -> Result<Vec<InputFile>> {
     // A PATH of the job's own is the workers' to search.
     let mut programs = Programs::new(runs_here && !commands.cmdenv.iter().any(|(name, _)| name == "PATH"));
     commands.shipped.iter().for_each(|file| programs.add_file(&file.path));
     for (flag, step) in
         [("-mapper", &commands.mapper), ("-combiner", &commands.combiner), ("-reducer", &commands.reducer)]
     {
-        let Step::Program(words) = step else { continue };
+        let Handler::Program(words) = step else { continue };
         let top = words[0].trim_start_matches("./").split('/').next();
         let checked = match commands.shipped.iter().find(|file| Some(file.alias.as_str()) == top) {
             Some(file) => check_interpreter(&file.path),

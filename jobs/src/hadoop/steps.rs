@@ -14,8 +14,8 @@ use marla_shuffle::{Merge, Records};
 use marla_splitter::Chunk;
 
 use super::aggregate::Aggregate;
-use super::command::Step;
-use super::keys::{Keys, Splitter};
+use super::command::Handler;
+use super::keys::{KeyEnd, Keys};
 use super::prepare::{Commands, Settings};
 use super::properties::Properties;
 use super::shipping::{self, TaskFolder};
@@ -30,7 +30,7 @@ pub struct Streaming {
     settings: Settings,
     keys: Keys,
     /// How the last step's lines split, and what joins them again in the output.
-    output_splitter: Splitter,
+    output_key_end: KeyEnd,
     output_separator: Vec<u8>,
     idle_limit: Option<Duration>,
     forgives_any_exit: bool,
@@ -58,7 +58,7 @@ impl Streaming {
         Ok(Self {
             commands: job.commands()?,
             keys: Keys::of(properties, settings.reducers)?,
-            output_splitter: Splitter::of(properties, if settings.reducers == 0 { "map" } else { "reduce" })?,
+            output_key_end: KeyEnd::of(properties, if settings.reducers == 0 { "map" } else { "reduce" })?,
             output_separator: properties.separator("mapreduce.output.textoutputformat.separator"),
             idle_limit: (idle_millis > 0).then(|| Duration::from_millis(idle_millis)),
             forgives_any_exit: properties.parsed("stream.non.zero.exit.is.failure")? == Some(false),
@@ -118,7 +118,7 @@ impl Streaming {
         run: impl FnOnce(Consume<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut lines = Lines::as_in_hadoop();
-        let mut write = |line: &[u8]| self.write_pair(self.output_splitter.split(line), piece);
+        let mut write = |line: &[u8]| self.write_pair(self.output_key_end.split(line), piece);
         run(&mut |bytes| lines.feed(bytes, &mut write))?;
         lines.finish(write)
     }
@@ -173,7 +173,7 @@ impl Steps for Streaming {
         };
         let mut input = TextInput::new(chunk);
         let mut mapper = |work: &mut Work<'_>, output: Consume<'_>| match &self.commands.mapper {
-            Step::Program(words) => self.run(("mapper", words), &task, work, &mut input, output),
+            Handler::Program(words) => self.run(("mapper", words), &task, work, &mut input, output),
             _ => {
                 while let Some(lines) = input.next_lines().doing("read", path)? {
                     work.unit.ensure_wanted().and_then(|()| output(lines))?;
@@ -185,7 +185,7 @@ impl Steps for Streaming {
             return self.write_output(piece, |output| mapper(work, output));
         }
         // An aggregate's combiner only saves time, so the reducer does all of that work.
-        let Step::Program(words) = &self.commands.combiner else {
+        let Handler::Program(words) = &self.commands.combiner else {
             return self.shuffling.map(work, &self.keys, piece, &mut mapper, None);
         };
         let mut combiner = |work: &mut Work<'_>, records: &mut dyn Records, output: Consume<'_>| {
@@ -203,15 +203,15 @@ impl Steps for Streaming {
     ) -> Result<()> {
         match &self.commands.reducer {
             _ if records.current().is_none() => Ok(()),
-            Step::Aggregate => self.aggregate(work, records, piece),
-            Step::Identity => {
+            Handler::Aggregate => self.aggregate(work, records, piece),
+            Handler::Identity => {
                 while let Some((key, value)) = records.current() {
                     self.write_pair(self.keys.pair(key, value), piece)?;
                     records.advance().and_then(|()| work.unit.ensure_wanted())?;
                 }
                 Ok(())
             }
-            Step::Program(words) => {
+            Handler::Program(words) => {
                 let (properties, subject) =
                     (self.settings.properties.clone(), format!("partition {partition}"));
                 let task = Task {

@@ -8,7 +8,8 @@ use marla_kernels::{Kernel, Shape, Strided, multiply_large, multiply_small};
 
 use super::layout::{Product, Tile, length};
 use super::number::Number;
-use super::reader::{Patch, Reader, Source};
+use super::reader::{Patch, Reader};
+use super::source::Source;
 
 /// How much of each side is read at once for small matrices, and for a panel of a large one.
 const BATCH_BYTES: u64 = 256 << 10;

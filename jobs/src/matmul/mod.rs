@@ -3,12 +3,14 @@
 mod compute;
 mod execute;
 mod freivalds;
+mod gather;
 mod layout;
 mod number;
 mod operand;
 mod pairing;
 mod plan;
 mod reader;
+mod source;
 mod staged;
 
 use marla_common::{Error, Result};

@@ -1,69 +1,17 @@
 //! Reads a part of some matrices as plain row-major numbers, whatever their order and type on disk.
-//!
-//! This is the one place that maps files. A mapped file that shrinks or goes away kills the process
-//! with SIGBUS, so only local files are mapped, a bounded window at a time.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use marla_common::input::{Input, ReadAt};
-use marla_common::{Result, fs, lock, timing};
-use memmap2::{Mmap, MmapOptions};
+use marla_common::Result;
+use marla_common::input::ReadAt;
+use memmap2::Mmap;
 
+use super::gather::{Axis, Gather, SPAN};
 use super::layout::length;
 use super::number::{Dtype, Number};
 use super::operand::Operand;
-
-/// Windows start at multiples of this, and reach `OVERLAP` into the next.
-const WINDOW: u64 = 4 << 20;
-const OVERLAP: u64 = 256 << 10;
-/// Reading through a gap of this many bytes is cheaper than another system call.
-const GAP: u64 = 4096;
-/// The most that one read for scattered elements takes in, and the most that is read ahead of need.
-const SPAN: u64 = 2 << 20;
-
-type Window = (u64, Arc<Mmap>);
-
-pub struct Source {
-    pub input: Input,
-    /// The latest windows by their number, if the file is mapped at all.
-    windows: Option<Mutex<Vec<Window>>>,
-}
-
-impl Source {
-    /// Mapping pays when all cores read near one another, so that a window is mapped once.
-    pub fn new(input: Input, may_map: bool) -> Self {
-        let maps = may_map && !input.is_placed() && !fs::is_networked(input.file().path());
-        Self { input, windows: maps.then(Mutex::default) }
-    }
-
-    fn window(&self, bytes: &Range<u64>) -> Option<(Arc<Mmap>, usize)> {
-        let number = bytes.start / WINDOW;
-        let start = number * WINDOW;
-        let end = (start + WINDOW + OVERLAP).min(self.input.size());
-        let mut windows = lock(self.windows.as_ref().filter(|_| bytes.end <= end)?);
-        if let Some((_, window)) = windows.iter().find(|(other, _)| *other == number) {
-            return Some((window.clone(), (bytes.start - start) as usize));
-        }
-        // SAFETY: the bytes are only read as plain numbers, so a writer elsewhere can cause nothing worse
-        // than a wrong result, and that is discarded because the file's stamp is checked before any write.
-        let window = unsafe {
-            MmapOptions::new().offset(start).len((end - start) as usize).map(&*self.input.file().handle())
-        };
-        let window = Arc::new(window.ok()?);
-        let oldest = (windows.len() >= 2).then(|| windows.remove(0));
-        windows.push((number, window.clone()));
-        drop((windows, oldest));
-        Some((window, (bytes.start - start) as usize))
-    }
-}
-
-/// Takes the page faults of mapped bytes now, so that they are timed as reading. Each fault maps 64 KiB.
-fn paged_in(bytes: &[u8]) -> &[u8] {
-    let touched = bytes.iter().step_by(64 << 10).chain(bytes.last());
-    timing::reading(bytes.len(), || std::hint::black_box(touched.fold(0, |sum, byte| sum ^ byte)));
-    bytes
-}
+use super::source::{Source, paged_in};
 
 /// The same rectangle of `count` matrices in a row, the first of which starts at element `start`.
 pub struct Patch {
@@ -157,56 +105,5 @@ impl Reader {
             std::array::from_fn(|i| Axis { size: axes[i].0, stride: axes[i].1, target: targets[i] });
         axes.sort_by_key(|axis| if axis.size == 1 { 0 } else { axis.stride });
         Gather { source, operand, raw: &mut self.raw, numbers }.run(first, 0, axes)
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Axis {
-    size: u64,
-    /// In the file, and in the buffer.
-    stride: u64,
-    target: u64,
-}
-
-struct Gather<'a, T> {
-    source: &'a Source,
-    operand: &'a Operand,
-    raw: &'a mut Vec<u8>,
-    numbers: &'a mut [T],
-}
-
-impl<T: Number> Gather<'_, T> {
-    /// Halves the box along its widest axis until one read covers it without much waste. The narrowest axis is first.
-    fn run(&mut self, first: u64, target: u64, mut axes: [Axis; 3]) -> Result<()> {
-        let (dtype, size) = (self.operand.dtype, self.operand.dtype.size() as u64);
-        let span = (axes.iter().map(|axis| (axis.size - 1) * axis.stride).sum::<u64>() + 1) * size;
-        if let Some(widest) = axes.iter().rposition(|axis| axis.size > 1) {
-            let inner: u64 = axes[..widest].iter().map(|axis| (axis.size - 1) * axis.stride).sum();
-            if span > SPAN || axes[widest].stride.saturating_sub(inner) * size > GAP {
-                let Axis { size: whole, stride, target: step } = axes[widest];
-                axes[widest].size = whole / 2;
-                self.run(first, target, axes)?;
-                axes[widest].size = whole - whole / 2;
-                return self.run(first + whole / 2 * stride, target + whole / 2 * step, axes);
-            }
-        }
-        self.raw.resize(span as usize, 0);
-        self.source.input.read_exact_at(self.raw, self.operand.data_offset + first * size)?;
-        axes.sort_by_key(|axis| axis.size == 1);
-        let [inner, middle, outer] = axes;
-        for (i, j) in (0..outer.size).flat_map(|i| (0..middle.size).map(move |j| (i, j))) {
-            let from = &self.raw[((i * outer.stride + j * middle.stride) * size) as usize..];
-            let to = &mut self.numbers[(target + i * outer.target + j * middle.target) as usize..];
-            if dtype == T::DTYPE && (inner.stride, inner.target) == (1, 1) {
-                let to: &mut [u8] = bytemuck::cast_slice_mut(&mut to[..inner.size as usize]);
-                to.copy_from_slice(&from[..to.len()]);
-                continue;
-            }
-            for place in 0..inner.size {
-                to[(place * inner.target) as usize] =
-                    T::narrow(dtype.decode(&from[(place * inner.stride * size) as usize..]));
-            }
-        }
-        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use marla_common::fs::OpenFiles;
 use marla_common::input::Input;
-use marla_common::job::{Counters, Execute, Produced, StageContext, UnitContext};
+use marla_common::job::{ASSEMBLE, Counters, Execute, Produced, StageContext, UnitContext};
 use marla_common::piece::{Piece, PieceWriter};
 use marla_common::{Error, Result};
 use marla_shuffle::{Ranges, Run, merge, runs_of};
@@ -35,7 +35,7 @@ pub fn executor(
     stage: StageContext,
     steps: impl FnOnce(&StageContext, Start) -> Result<Box<dyn Steps>>,
 ) -> Result<Box<dyn Execute>> {
-    if stage.manifest.stage.name == assemble::ASSEMBLE {
+    if stage.manifest.stage.name == ASSEMBLE {
         return assemble::executor(stage);
     }
     let detail = stage.manifest.stage.detail()?;

@@ -1,19 +1,18 @@
 //! Which stage of a job over chunks comes next.
 
-use std::ops::Range;
 use std::path::Path;
 
-use marla_common::job::{MAP, Plan, PlanContext, Role, Stage, Step};
+use marla_common::job::{Plan, PlanContext, Role, Stage, Step};
 use marla_common::piece::{Pieces, digest};
-use marla_common::spec::{JobSpec, from_value};
-use marla_common::{Result, Unit, lock};
+use marla_common::spec::JobSpec;
+use marla_common::{Result, Unit};
 use marla_splitter::{Reading, describe_range};
-use serde_json::Value;
 
+use super::detail::Detail;
 use super::round::{Round, Start};
 use super::sort_check::SortedRecords;
 use super::source::Source;
-use super::stages::{Place, Stages, UNPACK};
+use super::stages::{Position, Stages};
 use super::{Steps, assemble};
 use crate::Prepared;
 
@@ -57,39 +56,40 @@ impl Plan for Stages {
             passes => passes.flatten(),
         };
         let round = Round::first_of(0, passes.map_or(0, |passes| digest(passes.all())));
-        let mut place = Place { round, source: Source::Inputs(self.cut(passes)?), reads: passes };
+        let mut position = Position { round, source: Source::Inputs(self.cut(passes)?), reads: passes };
         let sorts = self.pipeline.sorts.filter(|_| context.options.verify);
         loop {
-            let checkpoint = place.round.checkpoint(&context.scratch)?;
-            place.round.is_spent = checkpoint.is_some();
-            let Some(mapped) = finished.next() else { return self.map(context, place).map(Step::Run) };
+            let may_iterate = self.pipeline.course.is_some();
+            let checkpoint = if may_iterate { position.round.checkpoint(&context.scratch)? } else { None };
+            position.round.is_spent = checkpoint.is_some();
+            let Some(mapped) = finished.next() else { return self.map(context, position).map(Step::Run) };
             if self.pipeline.reducers == 0 {
                 return assemble::next(context, &self.spec.output, mapped, None, finished.as_slice());
             }
             let summed = match sorts.map(|records| (records, finished.next())) {
-                Some((records, None)) => return self.sum(context, place, records).map(Step::Run),
+                Some((records, None)) => return self.sum(context, position, records).map(Step::Run),
                 summed => summed.and_then(|(records, sums)| Some((records, sums?))),
             };
             let Some(reduced) = finished.next() else {
-                return self.reduce(context, place.round, mapped).map(Step::Run);
+                return self.reduce(context, position.round, mapped).map(Step::Run);
             };
             if let Some(sums) = summed.filter(|_| finished.next().is_none()) {
-                return self.check(context, &place, sums, [mapped, reduced]).map(Step::Run);
+                return self.check(context, &position, sums, [mapped, reduced]).map(Step::Run);
             }
             let repeated = match checkpoint {
-                None => self.repeat(context, place.round, [mapped, reduced])?,
+                None => self.repeat(context, position.round, [mapped, reduced])?,
                 checkpoint => checkpoint,
             };
-            let step = place.round.step + 1;
+            let step = position.round.step + 1;
             if let Some(output) = repeated {
-                place.round = place.round.next_iteration(&output);
+                position.round = position.round.next_iteration(&output);
             } else if self.pipeline.course.as_ref().is_some_and(|course| step < course.step_count()) {
                 let round = Round::first_of(step, digest(reduced.all()));
-                place = Place { round, source: Source::of(reduced), reads: Some(reduced) };
+                position = Position { round, source: Source::of(reduced), reads: Some(reduced) };
             } else {
-                let order = self.order(context, place.round, mapped)?;
+                let order = self.order(context, position.round, mapped)?;
                 if finished.len() == 0 {
-                    self.release_shuffle(context, place.round, mapped, &order)?;
+                    self.release_shuffle(context, position.round, mapped, &order)?;
                 }
                 return assemble::next(context, &self.spec.output, reduced, Some(order), finished.as_slice());
             }
@@ -102,43 +102,35 @@ impl Plan for Stages {
             return checksum(&context.finished[checked.index()]) == checksum(journalled);
         }
         // Should such a piece be read after all, its reader finds it damaged and it is redone then.
-        let is_unneeded = |round: Round| {
-            if stage.name == MAP { round.has_dropped_shuffle(&context.scratch) } else { round.is_spent }
+        let is_unneeded = match self.detail_of(stage).as_deref() {
+            Some(Detail::Map { round, .. }) => round.has_dropped_shuffle(&context.scratch),
+            Some(Detail::Reduce { round, .. }) => round.is_spent,
+            _ => false,
         };
-        own_detail(stage).and_then(|detail| from_value(detail.get("round")?).ok()).is_some_and(is_unneeded)
-            || assemble::is_sound(context, stage, unit, journalled)
+        is_unneeded || assemble::is_sound(context, &self.spec.output, stage, unit, journalled)
     }
 
-    /// Looks into the detail without parsing it, which may take as long as there are inputs.
     fn describe(&self, stage: &Stage, unit: Unit) -> String {
         let name = |input: usize| &self.spec.inputs[input].path;
-        let Some(detail) = own_detail(stage) else { return assemble::describe(&self.spec.output, unit) };
-        if let Some((input, is_unpacked, range)) = self.locate(stage, unit) {
-            describe_range(&range, name(input)) + if is_unpacked { ", unpacked" } else { "" }
-        } else if stage.name == UNPACK {
-            self.passes().nth(unit as usize).map(|(input, _)| name(input).to_string()).unwrap_or_default()
-        } else if stage.name == MAP {
-            format!("part {unit} of the step before")
-        } else {
-            format!("partition {}", detail["order"][unit as usize])
+        let Some(detail) = self.detail_of(stage) else { return assemble::describe(&self.spec.output, unit) };
+        match &*detail {
+            Detail::Unpack { inputs, .. } => name(inputs[unit as usize].0).to_string(),
+            Detail::Map { source, .. } | Detail::Sum { source, .. } => match source.locate(unit) {
+                Some((input, false, range)) => describe_range(&range, name(input)),
+                Some((input, true, range)) => describe_range(&range, name(input)) + ", unpacked",
+                None => format!("part {unit} of the step before"),
+            },
+            Detail::Reduce { order, .. } | Detail::Check { order, .. } => {
+                format!("partition {}", order[unit as usize])
+            }
         }
     }
 
     fn source(&self, stage: &Stage, unit: Unit) -> Option<(usize, u64)> {
-        let (input, is_unpacked, range) = self.locate(stage, unit)?;
+        let (Detail::Map { source, .. } | Detail::Sum { source, .. }) = &*self.detail_of(stage)? else {
+            return None;
+        };
+        let (input, is_unpacked, range) = source.locate(unit)?;
         (!is_unpacked).then_some((input, range.start))
-    }
-}
-
-/// The fields of a stage's `Detail`, if it has one.
-fn own_detail(stage: &Stage) -> Option<&Value> {
-    stage.detail.as_object().filter(|_| stage.name != assemble::ASSEMBLE)?.values().next()
-}
-
-impl Stages {
-    /// For a stage over the inputs' chunks.
-    fn locate(&self, stage: &Stage, unit: Unit) -> Option<(usize, bool, Range<u64>)> {
-        own_detail(stage)?["source"].get("Inputs")?;
-        Some(lock(&self.cutter).as_ref()?.locate(unit))
     }
 }

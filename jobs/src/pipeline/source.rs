@@ -1,5 +1,6 @@
 //! Where a round's chunks come from: the job's inputs, or the output of the step before.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use marla_common::input::{Input, InputFile, ReadAt};
@@ -33,6 +34,11 @@ impl Source {
             Self::Inputs(cutter) => cutter.bytes(),
             Self::Pieces { bytes, .. } => *bytes,
         }
+    }
+
+    /// As `Cutter::locate`, for a chunk of the job's inputs.
+    pub fn locate(&self, unit: Unit) -> Option<(usize, bool, Range<u64>)> {
+        if let Self::Inputs(cutter) = self { Some(cutter.locate(unit)) } else { None }
     }
 
     /// Gives `read` the chunk and the open file that it is from. `None` if no record starts in the chunk.

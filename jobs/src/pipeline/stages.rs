@@ -6,10 +6,10 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use marla_common::input::ReadAt;
-use marla_common::job::{MAP, PlanContext, Role, Stage, VERIFY};
+use marla_common::job::{MAP, PlanContext, REDUCE, Role, Stage, UNPACK, VERIFY};
 use marla_common::piece::{Pieces, digest};
 use marla_common::spec::JobSpec;
-use marla_common::{Error, IoContext, Result, Unit, checksum, fs, lock};
+use marla_common::{Error, IoContext, Result, StageIndex, Unit, checksum, fs, lock};
 use marla_shuffle::Ranges;
 use marla_splitter::{Cutter, Survey};
 
@@ -19,21 +19,27 @@ use super::sort_check::{SortedRecords, Sum};
 use super::source::Source;
 use super::{Pipeline, Steps, assemble};
 
-pub const UNPACK: &str = "unpack";
-const REDUCE: &str = "reduce";
-
 pub struct Stages {
     pub pipeline: Pipeline,
     pub spec: JobSpec,
     surveys: Vec<Survey>,
     /// Known once the inputs are cut.
-    pub cutter: Mutex<Option<Cutter>>,
+    cutter: Mutex<Option<Cutter>>,
     /// Orders of partitions, by the digest of the pieces that they follow from.
     orders: Mutex<HashMap<u64, Vec<u32>>>,
+    /// Kept, since parsing one takes as long as there are inputs.
+    details: Mutex<HashMap<StageKey, Arc<Detail>>>,
+}
+
+/// What tells a job's stages apart: the name, what it reads, and the basis.
+type StageKey = (String, Option<StageIndex>, u64);
+
+fn key_of(stage: &Stage) -> StageKey {
+    (stage.name.clone(), stage.reads, stage.basis)
 }
 
 /// A round, with what it maps.
-pub struct Place<'a> {
+pub struct Position<'a> {
     pub round: Round,
     pub source: Source,
     pub reads: Option<&'a Arc<Pieces>>,
@@ -44,12 +50,24 @@ impl Stages {
         let inputs = &spec.inputs[..spec.inputs.len() - pipeline.side_files];
         let surveys =
             inputs.iter().map(|input| Survey::of(input, &pipeline.reading)).collect::<Result<_>>()?;
-        let stages = Self { pipeline, spec, surveys, cutter: Mutex::default(), orders: Mutex::default() };
+        let (cutter, orders, details) = Default::default();
+        let stages = Self { pipeline, spec, surveys, cutter, orders, details };
         if stages.passes().next().is_none() {
             // So that whatever it would refuse is refused before the start.
             stages.cut(None)?;
         }
         Ok(stages)
+    }
+
+    fn detailed(&self, stage: Stage, detail: Detail) -> Stage {
+        let stage = stage.with_detail(&detail);
+        lock(&self.details).insert(key_of(&stage), Arc::new(detail));
+        stage
+    }
+
+    /// `None` for the assembly.
+    pub fn detail_of(&self, stage: &Stage) -> Option<Arc<Detail>> {
+        lock(&self.details).get(&key_of(stage)).cloned()
     }
 
     pub fn passes(&self) -> impl Iterator<Item = (usize, Survey)> {
@@ -59,7 +77,7 @@ impl Stages {
     pub fn unpack(&self) -> Stage {
         let bytes = self.passes().map(|(input, _)| self.spec.inputs[input].size()).sum();
         let detail = Detail::Unpack { reading: self.pipeline.reading, inputs: self.passes().collect() };
-        Stage::new(UNPACK, self.passes().count() as u64, bytes).with_detail(&detail)
+        self.detailed(Stage::new(UNPACK, self.passes().count() as u64, bytes), detail)
     }
 
     pub fn cut(&self, passes: Option<&Arc<Pieces>>) -> Result<Cutter> {
@@ -76,13 +94,13 @@ impl Stages {
     }
 
     /// From chunks spread evenly over the input, so they depend on it alone.
-    fn splits(&self, context: &PlanContext, place: &Place<'_>) -> Result<Vec<Vec<u8>>> {
-        let (reducers, chunks) = (self.pipeline.reducers, place.source.chunks());
-        let Some(steps) = self.steps(context, place.round)?.filter(|_| reducers > 1) else {
+    fn splits(&self, context: &PlanContext, position: &Position<'_>) -> Result<Vec<Vec<u8>>> {
+        let (reducers, chunks) = (self.pipeline.reducers, position.source.chunks());
+        let Some(steps) = self.steps(context, position.round)?.filter(|_| reducers > 1) else {
             return Ok(Vec::new());
         };
         // The order of a step's pieces follows their sizes in the shuffle, and must not show: all are sampled.
-        let most = if matches!(place.source, Source::Inputs(_)) {
+        let most = if matches!(position.source, Source::Inputs(_)) {
             (reducers * 2).clamp(16, 256).into()
         } else {
             chunks
@@ -91,7 +109,7 @@ impl Stages {
         let mut keys = Vec::new();
         for unit in (0..sampled).map(|number| number * chunks / sampled) {
             let open = |input: usize| inputs[input].open(None).map(Arc::new);
-            let sample = place.source.read(unit, (inputs, place.reads), open, |chunk, input| {
+            let sample = position.source.read(unit, (inputs, position.reads), open, |chunk, input| {
                 steps.sample(input.map_or(Path::new(""), |_| &inputs[chunk.input].path), chunk)
             })?;
             keys.extend(sample.unwrap_or_default());
@@ -104,21 +122,21 @@ impl Stages {
         &self,
         name: &str,
         context: &PlanContext,
-        place: &Place<'_>,
+        position: &Position<'_>,
     ) -> Result<(Stage, Vec<Vec<u8>>)> {
-        let splits = self.splits(context, place)?;
+        let splits = self.splits(context, position)?;
         let stage = Stage {
-            reads: place.reads.map(|pieces| pieces.stage()),
-            basis: splits.iter().fold(place.round.key, |basis, key| checksum(basis, key)),
-            ..Stage::new(name, place.source.chunks(), place.source.bytes())
+            reads: position.reads.map(|pieces| pieces.stage()),
+            basis: splits.iter().fold(position.round.key, |basis, key| checksum(basis, key)),
+            ..Stage::new(name, position.source.chunks(), position.source.bytes())
         };
         Ok((stage, splits))
     }
 
-    pub fn map(&self, context: &PlanContext, place: Place<'_>) -> Result<Stage> {
-        let (stage, splits) = self.over_chunks(MAP, context, &place)?;
-        let detail = Detail::Map { round: place.round, source: place.source, splits };
-        Ok(Stage { may_skip: true, ..stage }.with_detail(&detail))
+    pub fn map(&self, context: &PlanContext, position: Position<'_>) -> Result<Stage> {
+        let (stage, splits) = self.over_chunks(MAP, context, &position)?;
+        let detail = Detail::Map { round: position.round, source: position.source, splits };
+        Ok(self.detailed(Stage { may_skip: true, ..stage }, detail))
     }
 
     /// The partitions from the largest down, which is the order of the reducers' units.
@@ -154,7 +172,7 @@ impl Stages {
         let mut stage = Stage::new(REDUCE, order.len() as u64, mapped.size()).reading(mapped);
         // Two iterations may shuffle the same records and reduce them differently.
         (stage.role, stage.basis) = (Role::LargestFirst, stage.basis ^ round.key);
-        Ok(stage.with_detail(&Detail::Reduce { round, order }))
+        Ok(self.detailed(stage, Detail::Reduce { round, order }))
     }
 
     /// The round's output, if the job wants another iteration. That alone is then kept of the round.
@@ -196,15 +214,20 @@ impl Stages {
         Ok(())
     }
 
-    pub fn sum(&self, context: &PlanContext, place: Place<'_>, records: SortedRecords) -> Result<Stage> {
-        let (stage, splits) = self.over_chunks(VERIFY, context, &place)?;
-        Ok(stage.with_detail(&Detail::Sum { records, source: place.source, splits }))
+    pub fn sum(
+        &self,
+        context: &PlanContext,
+        position: Position<'_>,
+        records: SortedRecords,
+    ) -> Result<Stage> {
+        let (stage, splits) = self.over_chunks(VERIFY, context, &position)?;
+        Ok(self.detailed(stage, Detail::Sum { records, source: position.source, splits }))
     }
 
     pub fn check(
         &self,
         context: &PlanContext,
-        place: &Place<'_>,
+        position: &Position<'_>,
         (records, summed): (SortedRecords, &Arc<Pieces>),
         [mapped, reduced]: [&Arc<Pieces>; 2],
     ) -> Result<Stage> {
@@ -216,9 +239,9 @@ impl Stages {
             sums.iter_mut().zip(own).for_each(|(sum, own)| sum.add(own));
             Ok(())
         }))?;
-        let (order, splits) = (self.order(context, place.round, mapped)?, self.splits(context, place)?);
+        let (order, splits) = (self.order(context, position.round, mapped)?, self.splits(context, position)?);
         let stage = Stage::new(VERIFY, order.len() as u64, reduced.size());
         let stage = Stage { role: Role::Check, reads: Some(reduced.stage()), ..stage };
-        Ok(stage.with_detail(&Detail::Check { records, order, splits, sums }))
+        Ok(self.detailed(stage, Detail::Check { records, order, splits, sums }))
     }
 }

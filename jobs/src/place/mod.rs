@@ -74,15 +74,10 @@ pub fn prepare(request: Request, output: Output) -> Result<Prepared> {
             format!("{} has blocks of {} bytes in {}", shown(&output.path), kept.block_size, kept.cache_dir);
         return Err(Error::invalid(message)
             .hint("give the same --cache-dir and --block-size, or place everything anew with --fresh"));
-    } else if (total / block_size).saturating_mul(request.rule.replicas.into()) > MOST_COPIES
-        || output.is_folder
-    {
-        let why = if output.is_folder {
-            "a placement is a file, not a folder"
-        } else {
-            "that would be millions of copies; raise --block-size"
-        };
-        return Err(Error::invalid(why));
+    } else if output.is_folder {
+        return Err(Error::invalid("a placement is a file, not a folder").hint("leave out the final / of -o"));
+    } else if (total / block_size).saturating_mul(request.rule.replicas.into()) > MOST_COPIES {
+        return Err(Error::invalid("that would be millions of copies").hint("raise --block-size"));
     }
     kept.files.retain(|placed| {
         placed.file.ensure_unchanged().is_ok() && placed.blocks.iter().all(|holders| !holders.is_empty())

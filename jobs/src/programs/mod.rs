@@ -3,6 +3,7 @@
 mod feeder;
 mod guardian;
 pub mod lookup;
+mod named;
 mod process;
 mod shuffling;
 mod stderr;
@@ -17,6 +18,7 @@ use marla_common::{Error, Result};
 
 pub use feeder::Stdin;
 pub use guardian::end_all;
+pub use named::Programs;
 pub use process::{Consume, Limits};
 use process::{Ending, supervise};
 pub use shuffling::{Dialect, Feed, Shuffling};

@@ -1,5 +1,7 @@
 //! `stream`: a user's mapper on each chunk, and with a reducer, a shuffle. Bytes are kept as they are.
 
+mod header;
+
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
@@ -15,8 +17,9 @@ use serde::{Deserialize, Serialize};
 use crate::Prepared;
 use crate::pipeline::lines::Lines;
 use crate::pipeline::{self, Pipeline, Steps, Work};
-use crate::programs::lookup::Programs;
-use crate::programs::{Consume, Dialect, Feed, Run, Shuffling, Stdin};
+
+use crate::programs::{Consume, Dialect, Feed, Programs, Run, Shuffling, Stdin};
+use header::HeaderFilter;
 
 pub const KIND: &str = "stream";
 
@@ -121,7 +124,7 @@ impl Steps for Stream {
         };
         let mut mapper = |work: &mut Work<'_>, output: Consume<'_>| {
             let prefix = self.settings.header_prefix.as_ref().filter(|_| work.unit.unit > 0);
-            let mut header = HeaderFilter { prefix: prefix.map(OsText::bytes), matched: 0 };
+            let mut header = HeaderFilter::new(prefix.map(OsText::bytes));
             let run = run("mapper", &self.commands.mapper, work);
             let file =
                 work.input.as_deref().filter(|input| chunk.origin == Origin::Verbatim && !input.is_placed());
@@ -176,36 +179,5 @@ impl Steps for Stream {
             Some(Stdin::of(&mut Feed::new(records, self))),
             &mut |bytes| piece.write(bytes),
         )
-    }
-}
-
-/// Drops the lines at the start of a run's output that begin with the prefix.
-struct HeaderFilter<'a> {
-    /// `None` once the header is over.
-    prefix: Option<&'a [u8]>,
-    /// How much of the prefix the current line has shown.
-    matched: usize,
-}
-
-impl HeaderFilter<'_> {
-    fn pass(&mut self, mut bytes: &[u8], output: Consume<'_>) -> Result<()> {
-        while let (Some(prefix), [first, rest @ ..]) = (self.prefix, bytes) {
-            match prefix.get(self.matched) {
-                Some(expected) if expected == first => self.matched += 1,
-                Some(_) => return self.finish(output).and_then(|()| output(bytes)),
-                None if *first == b'\n' => self.matched = 0,
-                None => {}
-            }
-            bytes = rest;
-        }
-        output(bytes)
-    }
-
-    /// What only began like the prefix is data.
-    fn finish(&mut self, output: Consume<'_>) -> Result<()> {
-        self.prefix
-            .take()
-            .filter(|prefix| self.matched < prefix.len())
-            .map_or(Ok(()), |prefix| output(&prefix[..self.matched]))
     }
 }

@@ -1,0 +1,65 @@
+//! Assembly on a worker.
+
+use std::sync::Arc;
+
+use crossbeam::queue::SegQueue;
+use marla_common::fs::BLOCK;
+use marla_common::input::ReadAt;
+use marla_common::job::{Execute, Produced, StageContext, UnitContext};
+use marla_common::piece::{Piece, Pieces};
+use marla_common::{Error, Result, checksum};
+
+use super::layout::Layout;
+use super::{PART_SHIFT, path, staged_name, steps};
+use crate::staged_files::StagedFiles;
+
+struct Assembler {
+    stage: StageContext,
+    pieces: Arc<Pieces>,
+    layout: Layout,
+    outputs: StagedFiles,
+    spare_buffers: SegQueue<Vec<u8>>,
+}
+
+pub fn executor(stage: StageContext) -> Result<Box<dyn Execute>> {
+    let pieces = stage.reads()?;
+    let layout = Layout::new(pieces.all(), &stage.manifest.stage.detail()?);
+    let (outputs, spare_buffers) = (StagedFiles::new(stage.flushes), SegQueue::new());
+    Ok(Box::new(Assembler { stage, pieces, layout, outputs, spare_buffers }))
+}
+
+impl Execute for Assembler {
+    fn run(&self, unit: &UnitContext<'_>) -> Result<Produced> {
+        let (part, bytes) = self.layout.target(unit.unit, self.pieces.all());
+        let root = self.stage.manifest.staging.join(staged_name(self.stage.manifest.stage.basis));
+        let output = self.outputs.open(part.unwrap_or(0), || path(&root, part))?;
+        let (mut buffer, mut sum) = (self.spare_buffers.pop().unwrap_or_default(), 0);
+        let mut open = None;
+        for step in steps(bytes.clone()) {
+            buffer.resize((step.end - step.start) as usize, 0);
+            let mut rest = &mut buffer[..];
+            Error::collect_damage(self.layout.sources(part, step.clone()).into_iter().map(
+                |(piece, range)| {
+                    let target = rest.split_off_mut(..(range.end - range.start) as usize).unwrap_or_default();
+                    let source = match &mut open {
+                        Some((known, source)) if *known == piece => source,
+                        other => &mut other.insert((piece, self.pieces.partition(piece, 0)?)).1,
+                    };
+                    source.read_exact_at(target, range.start)
+                },
+            ))?;
+            sum = checksum(sum, &buffer);
+            unit.control.await_lease()?;
+            output.write_at(&buffer, step.start)?;
+        }
+        self.spare_buffers.push(buffer);
+        self.outputs.written(part.unwrap_or(0), output);
+        let (index_offset, size) =
+            ((part.unwrap_or(0) as u64) << PART_SHIFT | (bytes.start / BLOCK), bytes.end - bytes.start);
+        Ok(Produced::new(Piece { index_offset, size, ..Piece::in_place(sum) }, size))
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.outputs.flush()
+    }
+}

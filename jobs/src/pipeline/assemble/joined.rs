@@ -1,0 +1,38 @@
+//! A stage's pieces as one stream, for the master to read.
+
+use std::io::{self, BufReader, Read};
+use std::sync::Arc;
+
+use marla_common::Unit;
+use marla_common::piece::Pieces;
+use marla_splitter::Slice;
+
+use super::STEP;
+use super::layout::{Detail, Layout};
+
+/// The reducers' pieces as the one stream that assembly would make of them. It reads nothing until asked.
+pub struct Joined {
+    pieces: Arc<Pieces>,
+    following: std::vec::IntoIter<Unit>,
+    current: Option<BufReader<Slice>>,
+}
+
+impl Joined {
+    pub fn new(pieces: &Arc<Pieces>, partitions: &[u32]) -> Self {
+        let layout =
+            Layout::new(pieces.all(), &Detail { is_folder: false, partitions: Some(partitions.to_vec()) });
+        Self { pieces: pieces.clone(), following: layout.order.into_iter(), current: None }
+    }
+}
+
+impl Read for Joined {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let length = self.current.as_mut().map_or(Ok(0), |piece| piece.read(buffer))?;
+            let is_over = length == 0 && !buffer.is_empty();
+            let Some(unit) = is_over.then(|| self.following.next()).flatten() else { return Ok(length) };
+            let piece = Slice::whole(Arc::new(self.pieces.partition(unit, 0)?));
+            self.current = Some(BufReader::with_capacity(STEP as usize, piece));
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The last stage: workers join the winning pieces into the staged output, each in aligned blocks of its own.
+
+mod execute;
+mod joined;
+mod layout;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use marla_common::fs::{self, BLOCK, SharedFile};
+use marla_common::input::ReadAt;
+use marla_common::job::{ASSEMBLE, PlanContext, Stage, Step};
+use marla_common::piece::{Piece, Pieces, digest};
+use marla_common::spec::Output;
+use marla_common::{IoContext, Result, Unit, checksum};
+
+pub use execute::executor;
+pub use joined::Joined;
+use layout::{Detail, Layout};
+
+/// Copied at once: small enough to stay in cache between the read and the write.
+const STEP: u64 = 8 * BLOCK;
+/// An assembled piece's offset is its part, then its first block.
+const PART_SHIFT: u32 = 36;
+
+/// Named after its content, so a straggler of an earlier assembly writes elsewhere, or writes the same bytes.
+fn staged_name(basis: u64) -> String {
+    format!("output-{basis:016x}")
+}
+
+fn path(root: &Path, part: Option<usize>) -> PathBuf {
+    part.map_or_else(|| root.to_owned(), |part| root.join(format!("part-{part:05}")))
+}
+
+/// The stage that assembles `pieces`; or the commit, once `assembled` holds that stage.
+pub fn next(
+    context: &PlanContext,
+    output: &Output,
+    pieces: &Pieces,
+    partitions: Option<Vec<u32>>,
+    assembled: &[Arc<Pieces>],
+) -> Result<Step> {
+    let detail = Detail { is_folder: output.is_folder, partitions };
+    let basis = checksum(
+        digest(pieces.all()),
+        bytemuck::cast_slice(detail.partitions.as_deref().unwrap_or_default()),
+    );
+    let name = staged_name(basis);
+    if !assembled.is_empty() {
+        return Ok(Step::Commit(name));
+    }
+    let outdated = std::fs::read_dir(&context.staging)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_name() != *name);
+    outdated.for_each(|entry| fs::discard(&entry.path()));
+    let (root, layout) = (context.staging.join(name), Layout::new(pieces.all(), &detail));
+    let total = pieces.size();
+    if output.is_folder {
+        std::fs::create_dir_all(&root).doing("create", &root)?;
+        for (part, &unit) in layout.order.iter().enumerate() {
+            SharedFile::create(&path(&root, Some(part)))?.reserve(pieces.all()[unit as usize].size)?;
+        }
+        SharedFile::create(&root.join("_SUCCESS"))?;
+    } else {
+        SharedFile::create(&root)?.reserve(total)?;
+    }
+    Ok(Step::Run(
+        Stage { basis, ..Stage::new(ASSEMBLE, layout.units(), total).reading(pieces) }.with_detail(&detail),
+    ))
+}
+
+/// For any stage of a job that ends with this one. A piece's blocks are checked by whoever reads them.
+pub fn is_sound(
+    context: &PlanContext,
+    output: &Output,
+    stage: &Stage,
+    unit: Unit,
+    journalled: &Pieces,
+) -> bool {
+    if stage.name != ASSEMBLE {
+        return journalled.index(unit).is_ok();
+    }
+    // An assembled unit's piece says where it wrote.
+    let Piece { index_offset: start, blocks: 0, size, checksum: expected, .. } =
+        journalled.all()[unit as usize]
+    else {
+        return false;
+    };
+    let part = output.is_folder.then_some((start >> PART_SHIFT) as usize);
+    let Ok(file) = SharedFile::open(&path(&context.staging.join(staged_name(stage.basis)), part)) else {
+        return false;
+    };
+    let start = (start & ((1 << PART_SHIFT) - 1)) * BLOCK;
+    let mut buffer = Vec::new();
+    let sum = steps(start..start + size).try_fold(0, |sum, step| {
+        buffer.resize((step.end - step.start) as usize, 0);
+        file.read_exact_at(&mut buffer, step.start).map(|()| checksum(sum, &buffer))
+    });
+    sum.is_ok_and(|sum| sum == expected)
+}
+
+fn steps(bytes: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    bytes.clone().step_by(STEP as usize).map(move |start| start..bytes.end.min(start + STEP))
+}
+
+pub fn describe(output: &Output, unit: Unit) -> String {
+    format!("block {unit} of {}", output.path)
+}

@@ -1,0 +1,120 @@
+//! The programs and scripts that a job's commands name. A change to one makes it another job.
+
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::lookup::{find_program, interpreter_line};
+use marla_common::input::InputFile;
+use marla_common::system::{in_path, is_executable};
+use marla_common::text::OsText;
+use marla_common::{Error, Result};
+
+const SCRIPT_EXTENSIONS: [&str; 16] =
+    ["py", "sh", "bash", "r", "pl", "rb", "js", "jl", "lua", "awk", "sed", "jq", "jar", "m", "php", "tcl"];
+
+pub struct Programs {
+    /// Whether workers are on this machine, so that what is missing here is missing for them.
+    runs_here: bool,
+    files: Vec<InputFile>,
+}
+
+impl Programs {
+    pub fn new(runs_here: bool) -> Self {
+        Self { runs_here, files: Vec::new() }
+    }
+
+    pub fn into_files(self) -> Vec<InputFile> {
+        self.files
+    }
+
+    pub fn add_file(&mut self, path: &Path) {
+        self.files.extend(InputFile::find(path).ok().filter(|file| !self.files.contains(file)));
+    }
+
+    pub fn add_program(&mut self, name: &OsStr) -> Result<()> {
+        match find_program(name, Path::new("")) {
+            Ok(path) => self.add_file(&path),
+            // A relative path is on the shared filesystem; the rest may be installed on the nodes alone.
+            Err(error)
+                if self.runs_here || name.as_bytes().contains(&b'/') && Path::new(name).is_relative() =>
+            {
+                return Err(error);
+            }
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Only what looks like a script: a command may also name a log that it appends to.
+    pub fn add_scripts<'a>(&mut self, words: impl IntoIterator<Item = &'a OsStr>) {
+        let mut previous = OsStr::new("");
+        for word in words {
+            let path = Path::new(word);
+            let has_extension = path
+                .extension()
+                .is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)));
+            let follows_interpreter =
+                ["sh", "bash", "python", "python3", "perl", "Rscript"].iter().any(|name| previous == *name);
+            let is_script = || {
+                has_extension
+                    || follows_interpreter
+                    || interpreter_line(path).is_some()
+                    || is_executable(path) && path.extension().is_none()
+            };
+            if !previous.as_bytes().ends_with(b">") && path.is_file() && is_script() {
+                self.add_file(path);
+            }
+            previous = word;
+        }
+    }
+
+    /// Checks each program of a leading plain pipeline. What is more intricate is left to the shell.
+    pub fn add_shell_command(&mut self, flag: &str, script: &OsText) -> Result<()> {
+        if script.bytes().trim_ascii().is_empty() {
+            return Err(Error::invalid(format!("{flag} is empty")).hint("give it a command, such as cat"));
+        }
+        let shell = |arguments: &[&OsStr]| {
+            Command::new("/bin/sh")
+                .args(arguments)
+                .stdin(Stdio::null())
+                .output()
+                .ok()
+                .filter(|ended| !ended.status.success())
+        };
+        if let Some(ended) = shell(&["-nc".as_ref(), &script.0]) {
+            let why = String::from_utf8_lossy(&ended.stderr);
+            return Err(Error::invalid(format!("{flag} is not a valid sh command: {}", why.trim()))
+                .hint("for bash's syntax, write bash -c '…'"));
+        }
+        let Some((text, words)) =
+            script.to_str().and_then(|text| Some((text, shell_words::split(text).ok()?)))
+        else {
+            return Ok(());
+        };
+        let is_plain = |word: &str| !word.contains(|c: char| "$`|&;<>(){}[]*?~=!\n".contains(c));
+        let mut rest = &words[..];
+        while let [program, arguments @ ..] = rest
+            && is_plain(program)
+            && !text.contains("()")
+        {
+            let is_built_in = || shell(&["-c", "command -v -- \"$0\"", program].map(OsStr::new)).is_none();
+            if program.contains('/') || in_path(program.as_ref()).is_some() || !is_built_in() {
+                self.add_program(program.as_ref()).map_err(|error| error.at(flag))?;
+            }
+            // A quoted bar is an argument, and after anything but a pipe the folder or PATH may have changed.
+            let is_certain = !text.contains(['\n', '\\', ';', '&', '$', '`'])
+                && !text.contains("'|'")
+                && !text.contains("\"|\"");
+            rest = arguments
+                .iter()
+                .position(|word| word == "|")
+                .filter(|_| is_certain)
+                .map_or(&[], |bar| &arguments[bar + 1..]);
+        }
+        self.add_scripts(words.iter().map(|word| OsStr::new(word.trim_end_matches(';'))));
+        Ok(())
+    }
+}
