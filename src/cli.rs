@@ -43,14 +43,16 @@ pub enum Command {
     #[command(after_help = "Example:\n  marla place A.npy -o placed.json --cache-dir cache --workers 3")]
     Place(Box<PlaceArgs>),
     /// Join a job from any node that shares its folder; waits for it to start
-    #[command(after_help = "Example:\n  marla worker C.npy --name spare --cores 4")]
+    #[command(
+        after_help = "Example:\n  marla run matmul A.npy B.npy -o D.npy --workers 0 &\n  marla worker D.npy --name spare --cores 4"
+    )]
     Worker(WorkerArgs),
     #[command(flatten)]
     Inspect(InspectCommand),
     #[command(flatten)]
     Lab(LabCommand),
     /// Try a folder and the nodes as a job would, and name each problem with its fix
-    #[command(after_help = "Example:\n  marla doctor /scratch/ada --hosts 'node[01-16]'")]
+    #[command(after_help = "Example:\n  marla doctor . --hosts 'node[01-04]'")]
     Doctor(DoctorArgs),
     /// Print the script that completes marla's commands in a shell
     #[command(after_help = "Example:\n  source <(marla completions bash)")]

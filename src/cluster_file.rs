@@ -6,6 +6,7 @@ use std::path::Path;
 
 use marla_common::Result;
 use marla_common::cluster::Cluster;
+use marla_common::options::MOST_CORES;
 use marla_lab::cluster_file::ClusterFile;
 use marla_lab::toml_file::{TomlFile, plain};
 use serde::Deserialize;
@@ -44,8 +45,8 @@ pub fn load(path: &Path) -> Result<Described> {
     let (written, mut hosts, mut racks) = (file.parse::<Written>()?.hosts, Vec::new(), BTreeMap::new());
     for group in written.get_ref() {
         let (offset, WrittenHosts { names, cores, rack }) = (group.span().start, group.get_ref());
-        let cores = cores.map(|cores| cores.to_string());
-        for host in hosts_in(names, cores.as_deref()).map_err(|error| file.blame(offset, error))? {
+        let cores = cores.map(|cores| MOST_CORES.min(cores.get().into()));
+        for host in hosts_in(names, cores).map_err(|error| file.blame(offset, error))? {
             if racks.insert(host.name().to_owned(), rack.as_ref().map(plain).unwrap_or_default()).is_some() {
                 let error = file.error_at(offset, &format!("{} is named twice", host.name()));
                 return Err(error.hint("a host is in one rack"));

@@ -84,9 +84,9 @@ pub struct ToleranceArgs {
 }
 
 impl ToleranceArgs {
-    fn traits(&self) -> Traits {
+    fn traits(&self, job: &str) -> Traits {
         let ok_exits = self.ok_exit.iter().map(|&status| status.into()).collect();
-        Traits { runs_programs: true, keep_going: self.keep_going, ok_exits, ..Traits::default() }
+        Traits { keep_going: self.keep_going, ok_exits, ..Traits::of(job) }
     }
 }
 
@@ -137,9 +137,7 @@ fn parse_prefix(prefix: OsText) -> Result<OsText, &'static str> {
 pub fn run(command: JobCommand) -> Result<(), Failure> {
     match command {
         JobCommand::Matmul { a, b, output, run } => {
-            run_job(&run, Traits { can_verify: true, ..Traits::default() }, || {
-                matmul::prepare(&a, &b, output.resolve()?)
-            })
+            run_job(&run, Traits::of(matmul::KIND), |_| matmul::prepare(&a, &b, output.resolve()?))
         }
         JobCommand::Stream(args) => {
             let StreamArgs {
@@ -157,14 +155,14 @@ pub fn run(command: JobCommand) -> Result<(), Failure> {
                 (stream::Commands { mapper, combiner, reducer }, args.chunks.chunk_size);
             let request =
                 stream::Request { inputs, commands, reducers, format, chunk_size, no_header, header_prefix };
-            run_job(&args.run, args.tolerance.traits(), || {
-                stream::prepare(request, args.output.resolve()?, args.run.runs_here())
+            run_job(&args.run, args.tolerance.traits(stream::KIND), |runs_here| {
+                stream::prepare(request, args.output.resolve()?, runs_here)
             })
         }
         JobCommand::Each { list, output, tolerance, command, run } => {
             let command = command.into_iter().map(OsText).collect();
-            run_job(&run, tolerance.traits(), || {
-                each::prepare(&list, command, output.resolve()?, run.runs_here())
+            run_job(&run, tolerance.traits(each::KIND), |runs_here| {
+                each::prepare(&list, command, output.resolve()?, runs_here)
             })
         }
         JobCommand::Rust(command) => rust_jobs::run(command),

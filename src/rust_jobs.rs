@@ -159,9 +159,7 @@ impl FromArgMatches for RustJobCommand {
 }
 
 pub fn run(RustJobCommand { job, request, output, run }: RustJobCommand) -> Result<(), Failure> {
-    run_job(&run, Traits { can_verify: job.can_verify(), ..Traits::default() }, || {
-        job.prepare(request, output.resolve()?)
-    })
+    run_job(&run, Traits::of(job.name), |_| job.prepare(request, output.resolve()?))
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 mod child;
 pub mod cluster_file;
 pub mod experiment;
+mod parallel;
 pub mod plan;
 pub mod results;
 mod simulator;

@@ -4,8 +4,8 @@ use marla_common::Result;
 
 use crate::experiment::setting::Setting;
 use crate::experiment::{Axis, Choice, Experiment};
+use crate::parallel::in_parallel;
 use crate::simulator::{self, Bounds};
-use crate::sweep::in_parallel;
 
 /// The cluster as it is, or with one upgrade.
 pub struct Outlook {

@@ -2,16 +2,17 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, mpsc};
+use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
 use marla_common::report::Report;
-use marla_common::{Error, Result, fs, lock};
+use marla_common::{Result, fs};
 use rand::seq::SliceRandom;
 
 use crate::child::Children;
 use crate::experiment::setting::Setting;
 use crate::experiment::{Experiment, Purpose};
+use crate::parallel::in_parallel;
 pub use crate::results::store::Machine;
 use crate::results::store::{Mode, Run, Store};
 use crate::results::{self, measures};
@@ -62,37 +63,6 @@ fn order(experiment: &Experiment) -> Vec<(&Setting, u32)> {
         .flat_map(round)
         .filter(|(setting, repeat)| seen.insert((&setting.id, *repeat)))
         .collect()
-}
-
-/// Does `work` for every item on `threads` threads, and hands each result to `take` as it comes.
-pub(crate) fn in_parallel<T: Sync, R: Send>(
-    items: &[T],
-    threads: usize,
-    work: impl Fn(&T) -> R + Sync,
-    mut take: impl FnMut(&T, R) -> Result<()>,
-) -> Result<()> {
-    let queue = Mutex::new(items.iter());
-    std::thread::scope(|scope| {
-        let (sender, results) = mpsc::channel();
-        for _ in 0..threads.min(items.len()) {
-            let (sender, queue, work) = (sender.clone(), &queue, &work);
-            let serve = move || {
-                for item in std::iter::from_fn(|| lock(queue).next()) {
-                    // The thread waits until its result is stored, so that a kill loses only what was running.
-                    let (stored, wait) = mpsc::channel();
-                    if sender.send((item, work(item), stored)).is_err() || wait.recv().is_err() {
-                        return;
-                    }
-                }
-            };
-            let thread = std::thread::Builder::new().spawn_scoped(scope, serve);
-            thread.map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
-        }
-        drop(sender);
-        results
-            .into_iter()
-            .try_for_each(|(item, result, stored)| take(item, result).map(|()| _ = stored.send(())))
-    })
 }
 
 fn run_one(children: &Children, reports: &Path, setting: &Setting, repeat: u32) -> Run {

@@ -1,5 +1,6 @@
 //! What launchers, signals and the progress bar may do to a running master.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -19,18 +20,6 @@ pub struct Handle {
     state: Arc<Mutex<State>>,
     pub(crate) driver: Arc<Notify>,
     page: Page,
-}
-
-/// A connected worker.
-pub struct Member {
-    pub hello: wire::Hello,
-    pub is_idle: bool,
-}
-
-impl Member {
-    pub fn allocation(&self) -> Option<u32> {
-        self.hello.launched.as_ref()?.allocation
-    }
 }
 
 impl Handle {
@@ -70,12 +59,28 @@ impl Handle {
         state.ids.get(name).is_some_and(|node| state.fold.current().nodes[node.index()].cores > 0)
     }
 
-    pub fn members(&self) -> Vec<Member> {
+    /// Of the connected workers.
+    pub fn hellos(&self) -> Vec<wire::Hello> {
+        self.state().links.values().map(|link| link.hello.clone()).collect()
+    }
+
+    pub fn has_workers(&self) -> bool {
+        !self.state().links.is_empty()
+    }
+
+    /// How many are connected from this one of the allocations that were submitted.
+    pub fn workers_in(&self, allocation: u32) -> usize {
+        self.state().allocations.get(&allocation).map_or(0, BTreeSet::len)
+    }
+
+    pub fn is_idle(&self, allocation: u32) -> bool {
         let state = self.state();
-        let is_idle = |node| state.scheduler.orders(node).held.is_empty();
-        (state.links.iter())
-            .map(|(&node, link)| Member { hello: link.hello.clone(), is_idle: is_idle(node) })
-            .collect()
+        state
+            .allocations
+            .get(&allocation)
+            .into_iter()
+            .flatten()
+            .all(|&node| state.scheduler.orders(node).held.is_empty())
     }
 
     /// Whether a stage is running and its queue is empty.

@@ -39,7 +39,7 @@ use rand::{Rng, TryRngCore};
 
 pub use admission::check_paths;
 pub use driver::Master;
-pub use handle::{Handle, Member};
+pub use handle::Handle;
 pub use opening::Opened;
 
 pub struct Job {

@@ -27,6 +27,10 @@ pub struct Link {
 }
 
 impl Link {
+    fn allocation(&self) -> Option<u32> {
+        self.hello.launched.as_ref()?.allocation
+    }
+
     /// Leaves room for `tell_over`. News that is dropped was already on its way.
     pub fn wake(&self) {
         if self.news.capacity() > 1 {
@@ -87,6 +91,9 @@ impl State {
         self.open_streams += 1;
         let (timesheet, fired, local_bytes) = Default::default();
         let link = Link { serial: self.sessions, hello, slots, timesheet, news, fired, local_bytes };
+        if let Some(allocation) = link.allocation() {
+            self.allocations.entry(allocation).or_default().insert(node);
+        }
         self.links.insert(node, link);
         self.wake_driver();
         Admission::Welcome(Welcome {
@@ -98,6 +105,14 @@ impl State {
             flushes: self.flushes,
             pace,
         })
+    }
+
+    pub fn unlink(&mut self, node: NodeId) {
+        self.log_timesheet(node);
+        if let Some(allocation) = self.links.remove(&node).and_then(|link| link.allocation()) {
+            self.allocations.entry(allocation).or_default().remove(&node);
+        }
+        self.injection.on_gone(&self.fold.current().nodes[node.index()].name);
     }
 
     fn is_current(&self, session: Session) -> bool {

@@ -34,6 +34,8 @@ pub struct State {
     pub flushes: bool,
     pub ids: HashMap<String, NodeId>,
     pub links: BTreeMap<NodeId, Link>,
+    /// The nodes of `links` that came from each submitted allocation.
+    pub allocations: HashMap<u32, BTreeSet<NodeId>>,
     pub starting: BTreeSet<String>,
     pub sessions: u64,
     pub open_streams: usize,
@@ -85,6 +87,7 @@ impl State {
             ranks,
             ids: HashMap::new(),
             links: BTreeMap::new(),
+            allocations: HashMap::new(),
             starting: BTreeSet::new(),
             sessions: 0,
             open_streams: 0,
@@ -151,11 +154,7 @@ impl State {
                 Action::Wake(node) => {
                     self.links.get(&node).filter(|_| Some(node) != asker).map_or((), Link::wake)
                 }
-                Action::Dismiss(node) => {
-                    self.log_timesheet(node);
-                    self.links.remove(&node);
-                    self.injection.on_gone(&self.fold.current().nodes[node.index()].name);
-                }
+                Action::Dismiss(node) => self.unlink(node),
                 Action::Keep { stage, node, finished } => self.keep(stage, node, &finished),
                 Action::Log(happening) => self.log(happening),
                 Action::Plan(request) => {

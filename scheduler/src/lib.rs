@@ -6,6 +6,7 @@
 pub mod actcap;
 mod attempt;
 mod dispatch;
+mod failures;
 mod fault_tracker;
 mod machine;
 mod membership;
@@ -18,6 +19,7 @@ mod sizing;
 mod speed;
 mod stage;
 mod validate;
+mod walk;
 
 use std::time::Duration;
 

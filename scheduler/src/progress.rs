@@ -1,20 +1,14 @@
-//! What workers report: finished units, failures, rejected pieces and cuts.
+//! What workers report, and the end of an attempt.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use marla_common::events::{Happening, Origin, Outcome};
 use marla_common::job::Role;
-use marla_common::piece::Piece;
-use marla_common::wire::{Cut, Finished, Progress, Rejection, Status};
-use marla_common::{AttemptId, Error, ErrorKind, NodeId, StageIndex, Unit, UnitSet};
+use marla_common::wire::{Cut, Finished, Progress, Status};
+use marla_common::{AttemptId, NodeId, StageIndex, Unit, UnitSet};
 
 use crate::Action;
-use crate::fault_tracker::Dispute;
 use crate::machine::{Phase, Scheduler};
-
-const DAMAGED: &str = "its result did not match its checksum";
-const WRONG: &str = "its result failed verification";
 
 /// Times come off the wire, and go into sums that must stay finite.
 fn seconds(reported: f32) -> f64 {
@@ -119,125 +113,6 @@ impl Scheduler {
         self.carry_out(verdicts);
     }
 
-    fn on_failed(&mut self, id: AttemptId, node: NodeId, stage: StageIndex, failures: &[(Unit, Error)]) {
-        let is_final =
-            |(_, error): &&(Unit, Error)| matches!(error.kind, ErrorKind::Invalid | ErrorKind::Stopped);
-        let (_, first) = &failures[0];
-        match failures.iter().find(is_final) {
-            Some((_, error)) => self.abort(None, error.clone()),
-            None => self.charge(node, stage, failures, true),
-        }
-        let charged: Vec<_> = failures.iter().map(|&(unit, _)| unit).collect();
-        self.end_attempt(id, Outcome::Failed, Some(first.message.clone()), &charged);
-    }
-
-    /// Records one failure of `node` over these units.
-    pub(crate) fn charge(
-        &mut self,
-        node: NodeId,
-        stage: StageIndex,
-        failures: &[(Unit, Error)],
-        uses_attempts: bool,
-    ) {
-        let settled = &self.stages[stage.index()].settled;
-        let failures: Vec<_> = failures.iter().filter(|(unit, _)| !settled.contains(*unit)).collect();
-        let Some((_, first)) = failures.first() else { return };
-        let units: Vec<_> = failures.iter().map(|(unit, _)| *unit).collect();
-        self.tracker.on_failed(node, stage, &units, first.message.clone());
-        self.update_standing(node);
-        for (unit, error) in failures.into_iter().filter(|_| uses_attempts) {
-            if self.tracker.use_attempt(stage, *unit) < self.rules.attempts {
-                continue;
-            }
-            let state = &self.stages[stage.index()];
-            if state.role == Role::Pinned || state.may_skip && self.rules.keep_going {
-                self.skip(stage, *unit, error.clone());
-            } else {
-                self.abort(Some((stage, *unit)), error.clone());
-            }
-        }
-    }
-
-    pub(crate) fn skip(&mut self, stage: StageIndex, unit: Unit, error: Error) {
-        self.stages[stage.index()].settle(unit, NodeId::default(), Piece::default());
-        self.actions.push(Action::Skip { stage, unit, error });
-        for verdict in self.tracker.on_given_up(stage, unit) {
-            self.update_standing(verdict.node);
-        }
-    }
-
-    fn on_rejected(&mut self, id: AttemptId, mut rejections: Vec<Rejection>) {
-        let Some(attempt) = self.attempts.get_mut(&id) else { return };
-        let (reader, reading) = (attempt.node, attempt.stage());
-        rejections.retain(|rejection| rejection.stage < reading && attempt.open.remove(rejection.unit));
-        let mut rejected: BTreeMap<(StageIndex, bool), UnitSet> = BTreeMap::new();
-        for Rejection { unit, stage, pieces, wrong } in &rejections {
-            // A piece that has been redone since the reader's manifest was written is not rejected again.
-            let state = &self.stages[stage.index()];
-            for &(piece, _) in
-                pieces.iter().filter(|(u, by)| state.finished(*u).is_some_and(|p| p.attempt == *by))
-            {
-                rejected.entry((*stage, *wrong)).or_default().insert(piece);
-                if *wrong {
-                    self.tracker.keep_from(reader, reading, *unit);
-                }
-            }
-        }
-        let unread: Vec<_> = rejections.iter().map(|rejection| rejection.unit).collect();
-        self.return_units(id, unread.iter().copied().collect(), Origin::Retry, &unread);
-        for ((stage, wrong), units) in rejected {
-            let units: Vec<_> =
-                units.iter().filter(|&unit| self.stages[stage.index()].settled.contains(unit)).collect();
-            if wrong {
-                self.reject_wrong(stage, &units, (reader, id))
-            } else {
-                self.reject_damaged(stage, &units)
-            }
-        }
-    }
-
-    fn reject_wrong(&mut self, stage: StageIndex, units: &[Unit], checker: (NodeId, AttemptId)) {
-        for &unit in units {
-            let state = &self.stages[stage.index()];
-            let (node, piece) = (state.producers[unit as usize], state.pieces[unit as usize]);
-            self.tracker.on_disputed(
-                stage,
-                unit,
-                Dispute { producer: (node, piece.attempt), checker, checksum: piece.checksum },
-            );
-            self.tracker.keep_from(node, stage, unit);
-        }
-        self.redo(stage, units, WRONG);
-    }
-
-    /// The reader is never blamed. The writer is, unless time or a straggler may have done the damage.
-    pub(crate) fn reject_damaged(&mut self, stage: StageIndex, units: &[Unit]) {
-        let mut by_writer: BTreeMap<NodeId, Vec<Unit>> = BTreeMap::new();
-        let state = &self.stages[stage.index()];
-        for &unit in units {
-            let Some(piece) = state.finished(unit) else { continue };
-            let in_place = piece.blocks == 0;
-            if piece.attempt.epoch() == self.epoch && !(in_place && (self.had_stragglers || self.epoch.0 > 1))
-            {
-                by_writer.entry(state.producers[unit as usize]).or_default().push(unit);
-            }
-        }
-        for (writer, units) in by_writer {
-            self.tracker.on_failed(writer, stage, &units, DAMAGED.into());
-            self.update_standing(writer);
-        }
-        self.redo(stage, units, DAMAGED);
-    }
-
-    fn redo(&mut self, stage: StageIndex, units: &[Unit], cause: &str) {
-        self.reopen(stage, units, cause);
-        for &unit in units {
-            if self.tracker.use_attempt(stage, unit) >= self.rules.attempts {
-                self.abort(Some((stage, unit)), Error::failed(cause));
-            }
-        }
-    }
-
     fn on_cut(&mut self, id: AttemptId, Cut { asked, accepted }: Cut) {
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let mut given_up = attempt.open.take_from(accepted);
@@ -260,7 +135,13 @@ impl Scheduler {
     }
 
     /// Puts units of an attempt at the front of the queue, unless a duplicate answers for them.
-    fn return_units(&mut self, id: AttemptId, mut units: UnitSet, origin: Origin, charged: &[Unit]) {
+    pub(crate) fn return_units(
+        &mut self,
+        id: AttemptId,
+        mut units: UnitSet,
+        origin: Origin,
+        charged: &[Unit],
+    ) {
         let attempt = &self.attempts[&id];
         let shares_cursor = self.shares_cursor();
         let stage = &mut self.stages[attempt.stage().index()];
@@ -280,6 +161,19 @@ impl Scheduler {
             stage.queue.give_back(whole.part(apart, origin));
         }
         stage.queue.give_back(whole.part(units, origin));
+    }
+
+    /// Ends an attempt that is no longer needed.
+    pub(crate) fn withdraw(&mut self, id: AttemptId, cause: &str) {
+        let attempt = &self.attempts[&id];
+        let node = attempt.node;
+        if attempt.open.is_empty() && attempt.won > 0 {
+            self.end_attempt(id, Outcome::Done, None, &[]);
+        } else {
+            self.had_stragglers |= !attempt.open.is_empty();
+            self.end_attempt(id, Outcome::Cancelled, Some(cause.to_owned()), &[]);
+            self.actions.push(Action::Wake(node));
+        }
     }
 
     pub(crate) fn end_attempt(

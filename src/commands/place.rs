@@ -48,7 +48,5 @@ pub fn run(args: PlaceArgs) -> Result<(), Failure> {
         rule: Rule { replicas, writer, spare_all_incapable },
         extends: !run.fresh,
     };
-    run_job(&run, Traits { needs_all_nodes: true, ..Traits::default() }, || {
-        place::prepare(request, output.resolve()?)
-    })
+    run_job(&run, Traits::of(place::KIND), |_| place::prepare(request, output.resolve()?))
 }

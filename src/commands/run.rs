@@ -23,10 +23,11 @@ use crate::{summary, takeover};
 
 const INTERRUPTED: &str = "interrupted";
 
+/// `prepare` is told whether a worker runs on this machine.
 pub fn run_job(
     args: &RunArgs,
     traits: Traits,
-    prepare: impl FnOnce() -> Result<Prepared>,
+    prepare: impl FnOnce(bool) -> Result<Prepared>,
 ) -> Result<(), Failure> {
     let (job, workers) = describe(args, traits, prepare).map_err(Failure::before_start)?;
     let (console, output) = (Console::new(args.quiet), job.spec.output.path.clone());
@@ -55,11 +56,11 @@ pub fn run_job(
 fn describe(
     args: &RunArgs,
     traits: Traits,
-    prepare: impl FnOnce() -> Result<Prepared>,
+    prepare: impl FnOnce(bool) -> Result<Prepared>,
 ) -> Result<(Job, Workers)> {
     let (options, workers) = args.resolve(traits)?;
     marla_jobs::matmul::kernel()?;
-    let Prepared { spec, plan } = prepare()?;
+    let Prepared { spec, plan } = prepare(workers.include_this_machine())?;
     let dir = match &args.job_dir {
         Some(path) => JobDir::at(absolute(path).or_else(|_| std::path::absolute(path)).doing("use", path)?),
         None => JobDir::beside(&spec.output.path),

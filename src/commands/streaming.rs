@@ -141,7 +141,7 @@ pub fn run(StreamingArgs { chunks, hadoop: args, run }: StreamingArgs) -> Result
         environment: args.cmdenv,
         chunk_size: chunks.chunk_size,
     };
-    run_job(&run, Traits { runs_programs: true, ..Traits::default() }, || {
+    run_job(&run, Traits::of(hadoop::KIND), |runs_here| {
         let path = hadoop::local_path(&args.output)?;
         if !run.overwrite && std::fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none()) {
             return Err(Error::invalid(format!("the output {} already exists", shown(&path)))
@@ -149,6 +149,6 @@ pub fn run(StreamingArgs { chunks, hadoop: args, run }: StreamingArgs) -> Result
         }
         // As Hadoop does.
         path.parent().map_or(Ok(()), std::fs::create_dir_all).doing("write the output", &path)?;
-        hadoop::prepare(request, output_at(&path, true)?, run.runs_here())
+        hadoop::prepare(request, output_at(&path, true)?, runs_here)
     })
 }

@@ -36,10 +36,6 @@ fn words(flag: &str, text: &str) -> Result<Vec<String>> {
 }
 
 impl LaunchArgs {
-    pub fn names_other_nodes(&self) -> bool {
-        self.hosts.is_some() || self.slurm.is_some()
-    }
-
     /// Without a flag: every node of the allocation that marla is in, else one local worker.
     pub fn choose(&self) -> Result<Workers> {
         if let Some(arguments) = &self.slurm {

@@ -99,7 +99,11 @@ fn merged(mentions: Vec<Host>, source: &str) -> Result<Vec<Host>> {
     Ok(hosts)
 }
 
-pub fn hosts_in(list: &str, cores: Option<&str>) -> Result<Vec<Host>> {
+pub fn hosts_in(list: &str, cores: Option<u32>) -> Result<Vec<Host>> {
+    Ok(expand(list)?.into_iter().map(|destination| Host { destination, cores }).collect())
+}
+
+fn parse_cores(cores: Option<&str>) -> Result<Option<u32>> {
     let count = |text: &str| {
         let count = text.parse().ok().filter(|count| (1..=MOST_CORES).contains(count));
         count.ok_or_else(|| {
@@ -107,8 +111,7 @@ pub fn hosts_in(list: &str, cores: Option<&str>) -> Result<Vec<Host>> {
                 .hint("write a host on each line, alone or as in: node01 cores=8")
         })
     };
-    let cores = cores.map(count).transpose()?;
-    Ok(expand(list)?.into_iter().map(|destination| Host { destination, cores }).collect())
+    cores.map(count).transpose()
 }
 
 /// `read_line` gets the words of each line that has any.
@@ -139,7 +142,7 @@ pub fn given(list: &OsStr) -> Result<Vec<Host>> {
         match words.iter().find(|word| word.parse::<u32>().is_ok() || word.contains('=') && cores.is_none()) {
             Some(word) => Err(Error::invalid(format!("`{word}` is not a host's name"))
                 .hint("write a host on each line, alone or as in: node01 cores=8")),
-            None => hosts_in(&names.join(","), cores),
+            None => hosts_in(&names.join(","), parse_cores(cores)?),
         }
     })
 }
@@ -149,16 +152,18 @@ pub fn of_allocation(variable: impl Fn(&str) -> Option<String>) -> Result<Option
     if let Some(path) = variable("PBS_NODEFILE") {
         // Torque writes a line for each core. PBS Pro writes one for each MPI rank, and sets NCPUS.
         let least = variable("NCPUS").and_then(|count| count.parse().ok());
-        let mut hosts = read_file(path.as_ref(), |words| hosts_in(words[0], Some("1")))?;
+        let mut hosts = read_file(path.as_ref(), |words| hosts_in(words[0], Some(1)))?;
         hosts.iter_mut().for_each(|host| host.cores = host.cores.max(least));
         Ok(Some(hosts))
     } else if let Some(pairs) = variable("LSB_MCPU_HOSTS") {
         let words: Vec<_> = pairs.split_whitespace().collect();
-        let hosts = words.chunks(2).map(|pair| hosts_in(pair[0], pair.get(1).copied()));
+        let hosts = words.chunks(2).map(|pair| hosts_in(pair[0], parse_cores(pair.get(1).copied())?));
         let hosts = hosts.collect::<Result<Vec<_>>>().map_err(|error| error.at("LSB_MCPU_HOSTS"))?;
         merged(hosts.concat(), "LSB_MCPU_HOSTS").map(Some)
     } else {
-        let read = |path: String| read_file(path.as_ref(), |words| hosts_in(words[0], words.get(1).copied()));
+        let read = |path: String| {
+            read_file(path.as_ref(), |words| hosts_in(words[0], parse_cores(words.get(1).copied())?))
+        };
         variable("PE_HOSTFILE").map(read).transpose()
     }
 }

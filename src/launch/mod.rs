@@ -51,6 +51,16 @@ impl Workers {
         matches!(self, Self::Local(_))
     }
 
+    /// If so, a program that is missing here is missing for a worker.
+    pub fn include_this_machine(&self) -> bool {
+        match self {
+            Self::Local(workers) => !workers.is_empty(),
+            Self::Ssh(hosts) => hosts.include_this_one(),
+            Self::Srun(allocation) => allocation.names().contains(&crate::machine::node_name()),
+            Self::Sbatch(_) => false,
+        }
+    }
+
     pub fn are_none(&self) -> bool {
         matches!(self, Self::Local(workers) if workers.is_empty())
     }

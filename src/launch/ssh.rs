@@ -38,6 +38,10 @@ impl Hosts {
         self.hosts.iter().map(|host| host.name().to_owned()).collect()
     }
 
+    pub fn include_this_one(&self) -> bool {
+        self.hosts.iter().any(Host::is_this_one)
+    }
+
     pub fn start(self, remote: &Arc<Remote>, tasks: &mut JoinSet<()>) {
         let logins = Arc::new(Semaphore::new(LOGINS_AT_ONCE));
         for host in self.hosts {

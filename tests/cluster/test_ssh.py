@@ -59,6 +59,20 @@ def test_the_manuals_examples_run(folder, heading, site, words):
     assert words in folder.run("sh -e " + folder.documented(heading, site))
 
 
+@pytest.mark.parametrize(("command", "words"), [("doctor", "no problems found"), ("worker", "wrote D.npy")])
+def test_the_examples_in_the_help_run(folder, command, words):
+    example = folder.run(f"marla {command} --help").split("Example:\n")[1]
+    (folder.path / "example.sh").write_text(example.replace("node[01-04]", "h[1-3]") + "wait\n")
+    folder.run("sh -ec 'marla gen matrices --count 500 -o A.npy; cp A.npy B.npy'")
+    assert words in folder.run("sh -e example.sh")
+
+
+def test_a_cluster_file_starts_its_hosts(folder):
+    (folder.path / "hosts.toml").write_text("[[hosts]]\nnames = 'h[1-2]'\ncores = 3\nrack = 'a'\n")
+    folder.run(folder.gated_job(6, 6).format(options="--cluster hosts.toml --min-nodes 2"))
+    assert {node["name"]: node["cores"] for node in folder.assert_finished()["nodes"]} == {"h1": 3, "h2": 3}
+
+
 def test_a_host_file_and_an_ipv6_listener_are_used(folder):
     (folder.path / "hosts").write_text("h[1-2] cores=1\nh3 slots=3    # a remark\n")
     folder.run(folder.gated_job(6, 6).format(options="--hosts hosts --min-nodes 3 --listen '[::]:0'"))

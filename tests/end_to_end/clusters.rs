@@ -150,3 +150,13 @@ fn completions_and_man_pages_cover_the_options() {
     sandbox.ok("man pages");
     assert!(String::from_utf8(sandbox.read("pages/marla-run-matmul.1")).unwrap().contains(r"\-\-slurm"));
 }
+
+#[test]
+fn a_missing_program_is_refused_at_once_only_if_a_worker_runs_here() {
+    let sandbox = Sandbox::new();
+    sandbox.write("list", "a\n");
+    for (workers, status) in [("--workers 1", 2), ("--hosts localhost,n1", 2), ("--hosts n1", 1)] {
+        let line = format!("run each list -o out --attempts 1 {workers} {NEARBY} -- no-such-program");
+        sandbox.run(&line).exits(status).says("no-such-program was not found");
+    }
+}

@@ -114,8 +114,8 @@ fn every_help_has_an_example_that_runs() {
         let example: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
         assert!(example.concat().contains(format!("marla {command}").trim()), "marla {command} --help");
         let (example, words) = (example.join("\n"), example.concat());
-        // These need other hosts, a running job or the checkout, and have tests of their own.
-        if ["--hosts", "marla worker", "configs/"].iter().any(|needs| example.contains(needs)) {
+        // These listen on every interface, so `tests/cluster` runs them.
+        if ["doctor", "worker"].contains(&command.as_str()) {
             continue;
         }
         let output = words.split_whitespace().skip_while(|word| *word != "-o").nth(1).unwrap_or("none");

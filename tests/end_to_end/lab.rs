@@ -316,3 +316,20 @@ fn every_ready_made_experiment_loads() {
     }
     sandbox.ok(&format!("plan '{CHECKOUT}/configs/upgrade-plan.toml'"));
 }
+
+#[test]
+fn a_sweep_accepts_verify_for_just_the_jobs_that_marla_run_does() {
+    let sandbox = Sandbox::new();
+    for (job, size, can_verify) in
+        [("matmul", 20, true), ("tera-sort", 100, true), ("word-count", 1000, false)]
+    {
+        sandbox
+            .write("grid.toml", format!("repeats = 1\n[set]\njob = '{job}'\nsize = {size}\nverify = true\n"));
+        let swept = sandbox.run(&format!("sweep grid.toml -o {job}"));
+        if can_verify {
+            swept.exits(0)
+        } else {
+            swept.exits(2).says("no check of its result")
+        };
+    }
+}

@@ -6,6 +6,7 @@ mod keys;
 pub(crate) mod model;
 pub(crate) mod nodes;
 pub(crate) mod plot;
+mod reader;
 pub(crate) mod setting;
 pub(crate) mod workload;
 
@@ -24,7 +25,8 @@ pub(crate) use fit::read_report;
 use grid::Grid;
 pub(crate) use grid::{Axis, Choice};
 use plot::Plot;
-use setting::{Reader, Setting};
+use reader::Reader;
+use setting::Setting;
 
 const MOST_RUNS: u64 = 1_000_000;
 

@@ -13,8 +13,8 @@ pub fn span(seconds: f64) -> Duration {
 }
 
 /// One attempt as its worker holds it.
-pub struct Run {
-    pub attempt: AttemptId,
+pub struct Attempt {
+    pub id: AttemptId,
     pub stage: StageIndex,
     pub ordinal: u64,
     /// No unit starts before this.
@@ -30,7 +30,7 @@ pub struct Run {
     cut: Option<Cut>,
 }
 
-impl Run {
+impl Attempt {
     fn has_ended(&self) -> bool {
         self.unstarted == 0 && self.running == 0
     }
@@ -65,7 +65,7 @@ struct Busy {
 
 pub struct Worker {
     shares_cursor: bool,
-    runs: Vec<Run>,
+    attempts: Vec<Attempt>,
     waiting: VecDeque<Subtask>,
     cores: Vec<Option<Busy>>,
     seen: AttemptId,
@@ -78,9 +78,9 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(slots: u32, shares_cursor: bool) -> Self {
-        let (runs, waiting, seen) = Default::default();
+        let (attempts, waiting, seen) = Default::default();
         let cores = vec![None; slots as usize];
-        Self { shares_cursor, runs, waiting, cores, seen, sequence: 0, ordinal: 0, has_news: false }
+        Self { shares_cursor, attempts, waiting, cores, seen, sequence: 0, ordinal: 0, has_news: false }
     }
 
     pub fn slots(&self) -> usize {
@@ -100,13 +100,13 @@ impl Worker {
     }
 
     fn place_of(&self, attempt: AttemptId) -> Option<usize> {
-        self.runs.iter().position(|run| run.attempt == attempt)
+        self.attempts.iter().position(|held| held.id == attempt)
     }
 
     fn wants_task(&self) -> bool {
         match self.shares_cursor {
-            true => self.runs.iter().map(|run| run.unstarted).sum::<usize>() < self.slots(),
-            false => self.runs.iter().all(Run::has_ended),
+            true => self.attempts.iter().map(|held| held.unstarted).sum::<usize>() < self.slots(),
+            false => self.attempts.iter().all(Attempt::has_ended),
         }
     }
 
@@ -120,43 +120,43 @@ impl Worker {
     ) -> Option<StageIndex> {
         let Busy { unit, since, .. } = self.cores[core].filter(|busy| busy.subtask.attempt == attempt)?;
         let place = self.place_of(attempt)?;
-        let run = &mut self.runs[place];
-        run.running -= 1;
+        let held = &mut self.attempts[place];
+        held.running -= 1;
         let (piece, seconds) = (Piece { attempt, ..Piece::default() }, (now - since).as_secs_f32());
-        run.finished.push(Finished {
+        held.finished.push(Finished {
             unit,
             piece,
-            bytes: bytes(run.stage, unit),
+            bytes: bytes(held.stage, unit),
             seconds,
             ..Finished::default()
         });
-        Some(run.stage)
+        Some(held.stage)
     }
 
     /// The core's unit fails at once. What else is running goes on, and nothing more is started.
     pub fn fail(&mut self, core: usize) {
         let Some(Busy { subtask, unit, .. }) = self.cores[core] else { return };
-        let Some(run) = self.runs.iter_mut().find(|run| run.attempt == subtask.attempt) else { return };
-        run.cursors.iter_mut().for_each(VecDeque::clear);
-        (run.unstarted, run.running) = (0, run.running - 1);
-        run.failures.push((unit, Error::failed("an injected fault failed it")));
+        let Some(held) = self.attempts.iter_mut().find(|held| held.id == subtask.attempt) else { return };
+        held.cursors.iter_mut().for_each(VecDeque::clear);
+        (held.unstarted, held.running) = (0, held.running - 1);
+        held.failures.push((unit, Error::failed("an injected fault failed it")));
     }
 
     /// Puts a core that is idle, or through with its unit, on the next one.
-    pub fn start(&mut self, core: usize, now: Duration) -> Option<(Unit, &Run)> {
+    pub fn start(&mut self, core: usize, now: Duration) -> Option<(Unit, &Attempt)> {
         let mut current = self.cores[core].take().map(|busy| busy.subtask);
         loop {
             let subtask = current.take().or_else(|| self.waiting.pop_front())?;
             let Some(place) = self.place_of(subtask.attempt) else { continue };
-            let run = &mut self.runs[place];
-            let Some(unit) = run.cursors[subtask.cursor].pop_front() else {
-                self.has_news |= run.has_ended() || self.shares_cursor && self.waiting.is_empty();
+            let held = &mut self.attempts[place];
+            let Some(unit) = held.cursors[subtask.cursor].pop_front() else {
+                self.has_news |= held.has_ended() || self.shares_cursor && self.waiting.is_empty();
                 continue;
             };
-            (run.unstarted, run.running) = (run.unstarted - 1, run.running + 1);
-            self.has_news |= self.shares_cursor && run.unstarted + 1 == self.cores.len();
-            self.cores[core] = Some(Busy { subtask, unit, since: now.max(run.ready) });
-            return Some((unit, &self.runs[place]));
+            (held.unstarted, held.running) = (held.unstarted - 1, held.running + 1);
+            self.has_news |= self.shares_cursor && held.unstarted + 1 == self.cores.len();
+            self.cores[core] = Some(Busy { subtask, unit, since: now.max(held.ready) });
+            return Some((unit, &self.attempts[place]));
         }
     }
 
@@ -164,19 +164,19 @@ impl Worker {
     pub fn status(&mut self, now: Duration) -> Status {
         (self.sequence, self.has_news) = (self.sequence + 1, false);
         let wants_task = self.wants_task();
-        let progress = |run: &mut Run| {
-            let busy = self.cores.iter().flatten().filter(|busy| busy.subtask.attempt == run.attempt);
+        let progress = |held: &mut Attempt| {
+            let busy = self.cores.iter().flatten().filter(|busy| busy.subtask.attempt == held.id);
             Progress {
-                attempt: run.attempt,
+                attempt: held.id,
                 running: busy.map(|busy| (busy.unit, now.saturating_sub(busy.since).as_secs_f32())).collect(),
-                finished: std::mem::take(&mut run.finished),
-                cut: run.cut,
-                ended: run.has_ended(),
-                failures: if run.has_ended() { run.failures.clone() } else { Vec::new() },
+                finished: std::mem::take(&mut held.finished),
+                cut: held.cut,
+                ended: held.has_ended(),
+                failures: if held.has_ended() { held.failures.clone() } else { Vec::new() },
                 ..Progress::default()
             }
         };
-        let attempts = self.runs.iter_mut().map(progress).collect();
+        let attempts = self.attempts.iter_mut().map(progress).collect();
         Status { sequence: self.sequence, seen: self.seen, wants_task, attempts, ..Status::default() }
     }
 
@@ -184,14 +184,14 @@ impl Worker {
     pub fn follow(&mut self, orders: Orders, asked: bool, ready: Duration, mut luck: impl FnMut() -> f64) {
         let was_granted = std::mem::replace(&mut self.seen, orders.latest) != orders.latest;
         orders.new.into_iter().for_each(|assignment| self.accept(assignment, ready, luck()));
-        let held = |attempt| orders.held.iter().find(|(id, _)| *id == attempt).map(|&(_, cut)| cut);
-        self.runs.retain_mut(|run| {
-            let Some(cut) = held(run.attempt) else { return false };
-            self.has_news |= cut.is_some_and(|from| run.cut(from));
+        let order_for = |attempt| orders.held.iter().find(|(id, _)| *id == attempt).map(|&(_, cut)| cut);
+        self.attempts.retain_mut(|held| {
+            let Some(cut) = order_for(held.id) else { return false };
+            self.has_news |= cut.is_some_and(|from| held.cut(from));
             true
         });
         for core in &mut self.cores {
-            core.take_if(|busy| held(busy.subtask.attempt).is_none());
+            core.take_if(|busy| order_for(busy.subtask.attempt).is_none());
         }
         self.has_news |= self.wants_task() && (was_granted || !asked);
     }
@@ -205,8 +205,8 @@ impl Worker {
         let cursors = (0..parts).map(|part| units.by_ref().take(size(part)).collect()).collect();
         self.waiting.extend((0..subtasks).map(|core| Subtask { attempt, cursor: core % parts }));
         let (finished, failures, running, cut) = Default::default();
-        self.runs.push(Run {
-            attempt,
+        self.attempts.push(Attempt {
+            id: attempt,
             stage,
             ordinal,
             ready,

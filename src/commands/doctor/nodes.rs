@@ -120,8 +120,7 @@ async fn gather(
         () = interrupt => true,
         () = terminate => true,
     };
-    let (has_failed, mut hellos) =
-        (handle.is_closing(), handle.members().into_iter().map(|member| member.hello).collect::<Vec<_>>());
+    let (has_failed, mut hellos) = (handle.is_closing(), handle.hellos());
     handle.stop(Error::stopped("interrupted"));
     let reason = running.await.ok().and_then(|ending| ending.result.err());
     launched.end().await;

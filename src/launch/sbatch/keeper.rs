@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use marla_common::error::RESUME;
 use marla_common::text::counted;
 use marla_common::{Error, Result};
-use marla_master::Member;
+
 use tokio::time::timeout;
 
 use super::canceller::Canceller;
@@ -104,8 +104,7 @@ impl Keeper {
 
     async fn step(&mut self) -> Result<()> {
         let master = self.remote.launch.master.clone();
-        let members = master.members();
-        self.count_workers(&members);
+        self.count_workers();
         let is_due = Instant::now() >= self.next_look;
         if is_due {
             self.look().await?;
@@ -117,7 +116,7 @@ impl Keeper {
             None if is_due => self.fill().await?,
             _ => {}
         }
-        if self.live() == 0 && self.allowance == 0 && members.is_empty() {
+        if self.live() == 0 && self.allowance == 0 && !master.has_workers() {
             let used = counted(self.submitted.into(), "allocation");
             return Err(Error::stopped(format!("the job has used its {used}"))
                 .hint(format!("{RESUME}; --replacements allows more")));
@@ -125,12 +124,11 @@ impl Keeper {
         Ok(())
     }
 
-    fn count_workers(&mut self, members: &[Member]) {
+    fn count_workers(&mut self) {
         let launch = &self.remote.launch;
         let mut has_changed = false;
         for allocation in &mut self.allocations {
-            let workers =
-                members.iter().filter(|member| member.allocation() == Some(allocation.serial)).count();
+            let workers = launch.master.workers_in(allocation.serial);
             has_changed |= std::mem::replace(&mut allocation.workers, workers) != workers;
             allocation.has_served |= workers > 0;
             let are_all_here = allocation.listed.as_ref().is_some_and(|listed| workers >= listed.nodes);
@@ -226,10 +224,8 @@ impl Keeper {
 
     /// Gives back what is pending or idle. They are asked for again if there comes to be work for them.
     async fn release_unneeded(&mut self) {
-        let members = self.remote.launch.master.members();
         for mut allocation in std::mem::take(&mut self.allocations) {
-            let is_its = |member: &&Member| member.allocation() == Some(allocation.serial);
-            if !allocation.is_released && members.iter().filter(is_its).all(|member| member.is_idle) {
+            if !allocation.is_released && self.remote.launch.master.is_idle(allocation.serial) {
                 self.say(&format!("cancelling Slurm job {}: no task is left for it", allocation.job.number));
                 self.release(&mut allocation, &[]).await;
                 self.allowance = self.allowance.saturating_add(1);

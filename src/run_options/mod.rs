@@ -1,46 +1,22 @@
 //! The options that every job takes, and their defaults.
 
-use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+mod output;
+mod resolve;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
-use marla_common::fault::{Fault, MASTER};
-use marla_common::input::absolute;
-use marla_common::options::{
-    DEFAULT_WAIT, Granularity, MOST_CORES, MOST_LOCAL_WORKERS, Policy, Quorum, Rules, RunOptions,
-};
-use marla_common::spec::Output;
-use marla_common::text::{OsText, parse_size, parse_time};
-use marla_common::{Error, IoContext, Result};
+use marla_common::Result;
+use marla_common::fault::Fault;
+use marla_common::options::{MOST_CORES, MOST_LOCAL_WORKERS, Policy, Rules};
+use marla_common::text::{parse_size, parse_time};
 
-use crate::cluster_file::{self, Described};
-use crate::launch::{LaunchArgs, LocalWorker, Workers};
-
-pub const EVERY_INTERFACE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
-
-#[derive(Args)]
-pub struct OutputArg {
-    /// The output: one file, or with a final / a folder
-    #[arg(short, long, value_name = "PATH")]
-    pub output: PathBuf,
-}
-
-pub fn output_at(path: &Path, is_folder: bool) -> Result<Output> {
-    let resolved = absolute(path)
-        .doing("write the output", path)
-        .map_err(|error| error.hint("its folder must exist"))?;
-    Ok(Output { path: OsText::new(resolved), is_folder })
-}
-
-impl OutputArg {
-    pub fn resolve(&self) -> Result<Output> {
-        output_at(&self.output, self.output.as_os_str().as_bytes().ends_with(b"/"))
-    }
-}
+use crate::launch::LaunchArgs;
+pub use output::{OutputArg, output_at};
+pub use resolve::{EVERY_INTERFACE, Traits};
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -155,105 +131,4 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let resolve = |text: &str| std::net::ToSocketAddrs::to_socket_addrs(text).ok()?.min();
     let address = text.parse().ok().map(|ip| SocketAddr::new(ip, 0)).or_else(|| resolve(text));
     address.ok_or("write an address with or without a port, such as 0.0.0.0:7000 or 127.0.0.1".into())
-}
-
-/// What a job adds to the defaults.
-#[derive(Default)]
-pub struct Traits {
-    /// Users' programs may have side effects, so they are not duplicated unless the user asks.
-    pub runs_programs: bool,
-    pub can_verify: bool,
-    pub keep_going: bool,
-    pub ok_exits: Vec<i32>,
-    pub needs_all_nodes: bool,
-}
-
-impl RunArgs {
-    /// Whether the workers are on this machine, so that a program missing here is missing for them.
-    pub fn runs_here(&self) -> bool {
-        let names_hosts = |path: &PathBuf| matches!(cluster_file::load(path), Ok(Described::Real { .. }));
-        self.workers != Some(0)
-            && !self.launch.names_other_nodes()
-            && !self.cluster.as_ref().is_some_and(names_hosts)
-    }
-
-    pub fn resolve(&self, traits: Traits) -> Result<(RunOptions, Workers)> {
-        let (mut cluster, mut racks) = (None, BTreeMap::new());
-        let workers = match (self.cluster.as_deref().map(cluster_file::load).transpose()?, self.workers) {
-            (Some(Described::Emulated(emulated)), _) => {
-                Workers::Local(LocalWorker::emulating(cluster.insert(emulated)))
-            }
-            (Some(Described::Real { hosts, racks: known }), _) => {
-                racks = known;
-                self.launch.over_ssh(hosts)?
-            }
-            (None, Some(count)) => Workers::Local(LocalWorker::sharing_cores(count)),
-            (None, None) => self.launch.choose()?,
-        };
-        let names = workers.names();
-        self.check_faults(&names)?;
-        if self.verify && !traits.can_verify {
-            return Err(Error::invalid("this job has no check of its result for --verify to run")
-                .hint("leave it out; every piece is checksummed all the same"));
-        }
-        let granularity =
-            self.tasks.map(Granularity::Tasks).or(self.tasks_per_node.map(Granularity::TasksPerNode));
-        let policy =
-            self.policy.unwrap_or(if granularity.is_some() { Policy::Marla } else { Policy::Adaptive });
-        let counts_nodes = granularity.is_some() || policy != Policy::Adaptive || traits.needs_all_nodes;
-        let is_experiment = !self.fault.is_empty() || cluster.is_some() || self.placement.is_some();
-        let usual = if counts_nodes || is_experiment { Quorum::AllStarted } else { Quorum::AtLeast(1) };
-        let rules = Rules {
-            policy,
-            granularity,
-            quorum: self.min_nodes.map_or(usual, Quorum::AtLeast),
-            speculate: self.speculate.unwrap_or(policy == Policy::Adaptive && !traits.runs_programs),
-            keep_going: traits.keep_going,
-            tune_ranks: self.tune_ranks,
-            attempts: self.attempts,
-            strikes: self.strikes,
-            lease: self.lease,
-            wait: self.wait.or((!workers.are_none()).then_some(DEFAULT_WAIT)),
-        };
-        let stored = |path: &Option<PathBuf>| {
-            path.as_deref().map(|path| absolute(path).doing("use", path).map(OsText::new)).transpose()
-        };
-        let expects_others = !workers.are_local()
-            || names.is_empty()
-            || self.min_nodes.is_some_and(|needed| needed as usize > names.len());
-        let options = RunOptions {
-            rules,
-            cores: self.cores,
-            cores_per_run: self.cores_per_run,
-            memory_per_run: self.memory_per_run,
-            timeout: self.timeout,
-            ok_exits: traits.ok_exits,
-            buffer_size: self.buffer_size,
-            faults: self.fault.clone(),
-            cluster,
-            racks,
-            ranks: stored(&self.ranks)?,
-            placement: stored(&self.placement)?,
-            listen: self.listen.or(expects_others.then_some(EVERY_INTERFACE)),
-            verify: self.verify,
-            sync: self.sync,
-            overwrite: self.overwrite,
-            fresh: self.fresh,
-            resume: self.resume,
-        };
-        Ok((options, workers))
-    }
-
-    /// With `--workers 0` or `--slurm`, any name may still come.
-    fn check_faults(&self, workers: &[String]) -> Result<()> {
-        let is_known = |fault: &&Fault| fault.node == MASTER || workers.contains(&fault.node);
-        match (self.fault.iter().find(|fault| !is_known(fault)), workers) {
-            (Some(fault), [first, ..]) => {
-                let last = workers.last().filter(|_| workers.len() > 1).map(|last| format!(" to {last}"));
-                Err(Error::invalid(format!("--fault {}: there is no node called {}", fault.text, fault.node))
-                    .hint(format!("this run has {first}{} and {MASTER}", last.unwrap_or_default())))
-            }
-            _ => Ok(()),
-        }
-    }
 }

@@ -1,0 +1,291 @@
+//! Turns a cell's keys into a setting, and reads each file that they name once.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use marla_common::cluster::{Cluster, EmulatedNode, Pace};
+use marla_common::fault::{FaultKind, MASTER};
+use marla_common::options::{MOST_LOCAL_WORKERS, RunOptions};
+use marla_common::text::shown;
+use marla_common::{Error, IoContext, Result, checksum, defaults};
+use toml::Value;
+
+use super::keys::{self, Entries, Keys};
+use super::model::Model;
+use super::nodes::{self, Load, MOST_SIMULATED_NODES};
+use super::setting::{Place, Setting};
+use super::workload::{Shape, Workload};
+use super::{CommandLine, Purpose, fit};
+use crate::cluster_file::ClusterFile;
+use crate::toml_file::TomlFile;
+
+/// The sweep sets these itself, so that every run starts fresh.
+const RESERVED: [&str; 7] = ["output", "report", "job-dir", "overwrite", "fresh", "resume", "quiet"];
+
+const NOT_SIMULATED: [&str; 10] = [
+    "min-nodes",
+    "buffer-size",
+    "sync",
+    "verify",
+    "ranks",
+    "placement",
+    "hosts",
+    "slurm",
+    "timeout",
+    "memory-per-run",
+];
+
+fn place(value: &Value) -> Result<Option<Place>, String> {
+    match value.as_str() {
+        Some("none") => Ok(None),
+        Some("even") => Ok(Some(Place::Even)),
+        Some("ranks") => Ok(Some(Place::Ranks)),
+        Some("tarazu") => Ok(Some(Place::Tarazu)),
+        _ => Err("it takes none, even, ranks or tarazu".into()),
+    }
+}
+
+/// `w[0-2]:crash` is a crash of w0, w1 and w2.
+fn faults(value: &Value) -> Result<Vec<String>, String> {
+    let mut faults = Vec::new();
+    for fault in keys::texts(value)? {
+        let Some((before, (range, after))) =
+            fault.split_once('[').and_then(|(a, b)| Some((a, b.split_once(']')?)))
+        else {
+            faults.push(fault);
+            continue;
+        };
+        let bounds = range.split_once('-').and_then(|(low, high)| low.parse().ok().zip(high.parse().ok()));
+        let (low, high): (u16, u16) =
+            bounds.filter(|(low, high)| low <= high).ok_or("write a range of nodes as w[0-5]")?;
+        faults.extend((low..=high).map(|number| format!("{before}{number}{after}")));
+    }
+    Ok(faults)
+}
+
+pub(super) struct Reader<'a> {
+    file: &'a TomlFile,
+    folder: &'a Path,
+    is_simulated: bool,
+    command_line: &'a dyn CommandLine,
+    clusters: HashMap<PathBuf, Rc<ClusterFile>>,
+    /// By report and cluster file, with the report's checksum.
+    fits: BTreeMap<(PathBuf, Option<PathBuf>), (Model, u64)>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(file: &'a TomlFile, folder: &'a Path, purpose: Purpose, line: &'a dyn CommandLine) -> Self {
+        let (clusters, fits) = Default::default();
+        Self { file, folder, is_simulated: purpose != Purpose::Sweep, command_line: line, clusters, fits }
+    }
+
+    pub fn cluster_texts(&self) -> BTreeMap<String, String> {
+        let name = |path: &Path| path.strip_prefix(self.folder).unwrap_or(path).display().to_string();
+        self.clusters.iter().map(|(path, cluster)| (name(path), cluster.file.text().to_owned())).collect()
+    }
+
+    pub fn notes(self) -> Vec<String> {
+        let note = |((path, _), (model, _)): ((PathBuf, _), (Model, _))| {
+            format!("fitted to {}: {}", shown(&path), model.describe())
+        };
+        self.fits.into_iter().map(note).collect()
+    }
+
+    fn path(&self, keys: &mut Keys, key: &str) -> Result<Option<PathBuf>> {
+        Ok(keys.take(key, keys::text)?.map(|path| self.folder.join(path)))
+    }
+
+    /// `None` for a setting with more nodes than `total-nodes`.
+    pub fn setting(&mut self, choices: Vec<usize>, entries: Entries) -> Result<Option<Setting>> {
+        let mut keys = Keys::new(self.file, entries);
+        self.refuse_unsupported(&keys)?;
+        keys.peek("job", keys::text)?
+            .map_or(Ok(()), |job| self.command_line.check_job(&job))
+            .map_err(|error| keys.blame("job", error))?;
+        let workload = Workload::take(&mut keys, self.folder)?;
+        let given_sizes = workload.given_sizes().map_err(|error| keys.blame("inputs", error))?;
+        let cluster_path = self.path(&mut keys, "cluster")?;
+        let cluster_file = cluster_path.as_ref().map(|path| self.cluster_file(path)).transpose();
+        let cluster_file = cluster_file.map_err(|error| keys.blame("cluster", error))?;
+        let mut cluster = None;
+        if let Some(file) = &cluster_file {
+            let Some(groups) = nodes::counted_groups(&mut keys, file)? else { return Ok(None) };
+            let most = if self.is_simulated { MOST_SIMULATED_NODES } else { MOST_LOCAL_WORKERS as usize };
+            cluster = Some(file.expand(&groups, most).map_err(|error| keys.blame("cluster", error))?);
+        }
+        let (fitted, fit_sum) = match self.path(&mut keys, "model.fit")?.filter(|_| self.is_simulated) {
+            Some(report) => self.fit(report, cluster_path).map_err(|error| keys.blame("model.fit", error))?,
+            None => Default::default(),
+        };
+        let mut setting = Setting {
+            id: self.id(&keys, &(given_sizes, cluster_file.as_ref().map(|file| file.file.text()), fit_sum)),
+            choices,
+            model: fitted.overridden(&mut keys)?,
+            load: Load::take(&mut keys)?,
+            ranks: self.path(&mut keys, "ranks")?,
+            place: keys.take("place", place)?.flatten(),
+            replicas: keys.take("replicas", keys::count(1..=64))?.unwrap_or(1) as usize,
+            watch: keys.take("watch", |value| {
+                keys::texts(value)?.try_into().map_err(|_| "it takes two classes of nodes".into())
+            })?,
+            flags: self.flags(&mut keys, &workload.job)?,
+            workload,
+            cluster,
+            options: RunOptions::default(),
+            shape: Shape::default(),
+        };
+        setting.options = self.options(&keys, &setting)?;
+        if self.is_simulated {
+            self.ready_to_simulate(&keys, &mut setting)?
+        } else {
+            self.check_run(&keys, &setting)?
+        }
+        check_names(&keys, &setting).map(|()| Some(setting))
+    }
+
+    fn refuse_unsupported(&self, keys: &Keys) -> Result<()> {
+        let has_cluster = keys.all.contains_key("cluster");
+        for (key, entry) in &keys.all {
+            let key = key.as_str();
+            let why = if RESERVED.contains(&key) {
+                "the sweep sets this itself for every run; leave it out"
+            } else if self.is_simulated && NOT_SIMULATED.contains(&key) && entry.value != false.into() {
+                "the simulator does not model this; leave it out, or use marla sweep"
+            } else if !self.is_simulated
+                && (entry.varies && key.starts_with("model.")
+                    || key == "place" && entry.value == "tarazu".into())
+            {
+                "this exists only in simulation; leave it out, or use marla simulate"
+            } else if has_cluster && ["workers", "hosts", "slurm"].contains(&key) {
+                "the cluster already says which nodes there are; give one of the two"
+            } else if !has_cluster
+                && ["nodes.", "load.", "total-nodes", "watch"].iter().any(|k| key.starts_with(k))
+            {
+                "this needs cluster = \"FILE\""
+            } else {
+                continue;
+            };
+            return Err(keys.mistake(key, why));
+        }
+        Ok(())
+    }
+
+    fn cluster_file(&mut self, path: &Path) -> Result<Rc<ClusterFile>> {
+        if !self.clusters.contains_key(path) {
+            self.clusters.insert(path.to_owned(), Rc::new(ClusterFile::read(path)?));
+        }
+        Ok(self.clusters[path].clone())
+    }
+
+    fn fit(&mut self, report: PathBuf, cluster: Option<PathBuf>) -> Result<(Model, u64)> {
+        let key = (report, cluster);
+        if !self.fits.contains_key(&key) {
+            let cluster = key.1.as_ref().map(|path| &*self.clusters[path]);
+            let model = fit::fit(&key.0, cluster, self.command_line.cores())?;
+            let sum = checksum(0, &std::fs::read(&key.0).doing("read", &key.0)?);
+            self.fits.insert(key.clone(), (model, sum));
+        }
+        Ok(self.fits[&key])
+    }
+
+    /// Stored results depend on how this is computed.
+    fn id(&self, keys: &Keys, named_files: &impl serde::Serialize) -> String {
+        let matters = |key: &str| self.is_simulated || !key.starts_with("model.");
+        let values: Vec<_> =
+            keys.all.iter().filter(|(key, _)| matters(key)).map(|(key, entry)| (key, &entry.value)).collect();
+        format!("s{:016x}", checksum(0, &serde_json::to_vec(&(values, named_files)).unwrap_or_default()))
+    }
+
+    /// Every key that is left is a flag of the job.
+    fn flags(&self, keys: &mut Keys, job: &str) -> Result<Vec<String>> {
+        let mut values =
+            Vec::from_iter(keys.take("fault", faults)?.map(|all| ("fault".into(), Value::from(all))));
+        for (key, entry) in keys.untaken() {
+            // These two are also read here, and not only by the child in the file's folder.
+            let path = entry.value.as_str().filter(|_| key == "hosts" || key == "placement");
+            let path = path.map(|path| self.folder.join(path)).filter(|path| path.is_file());
+            values.push((
+                key.clone(),
+                path.map_or(entry.value.clone(), |path| path.display().to_string().into()),
+            ));
+        }
+        let flags = |(key, value): &(String, Value)| {
+            self.command_line.flags(job, key, value).map_err(|error| keys.blame(key, error))
+        };
+        Ok(values.iter().map(flags).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn options(&self, keys: &Keys, setting: &Setting) -> Result<RunOptions> {
+        // Nodes that the lab supplies are left unnamed here; `check_names` knows them.
+        let nodes = match (&setting.cluster, self.is_simulated && !keys.all.contains_key("workers")) {
+            (Some(_), _) => Some("--workers=0".to_owned()),
+            (None, lacks_workers) => lacks_workers.then(|| "--workers=1".to_owned()),
+        };
+        let flags: Vec<_> = setting.flags.iter().cloned().chain(nodes).collect();
+        self.command_line.resolve(&setting.workload.job, &flags).map_err(|error| blame_flag(keys, error))
+    }
+
+    fn check_run(&self, keys: &Keys, setting: &Setting) -> Result<()> {
+        let inputs = setting.workload.input_count();
+        let arguments = setting.arguments(vec!["IN".to_owned(); inputs], vec!["--output=OUT".into()]);
+        self.command_line.check(&arguments).map_err(|error| blame_flag(keys, error))
+    }
+
+    fn ready_to_simulate(&self, keys: &Keys, setting: &mut Setting) -> Result<()> {
+        setting.shape = setting.workload.shape().map_err(|error| keys.blame("size", error))?;
+        let Setting { model, shape, options, cluster, .. } = setting;
+        if options.faults.iter().any(|fault| fault.node == MASTER || fault.kind == FaultKind::Corrupt) {
+            return Err(keys.mistake("fault", "the simulator models neither corrupt nor the master's faults"));
+        }
+        let lacking = match shape.bytes {
+            0 => model.unit_cost.is_zero().then_some("model.unit-cost"),
+            _ => (cluster.is_none() && model.rate.is_none()).then_some("a cluster, model.rate"),
+        };
+        if let Some(lacking) = lacking {
+            let error = Error::invalid("nothing says how long this job's units take");
+            return Err(keys.blame("job", error.hint(format!("give {lacking} or model.fit = \"REPORT\""))));
+        }
+        let workers = keys.peek("workers", keys::count(1..=MOST_LOCAL_WORKERS.into()))?.unwrap_or(1) as u32;
+        let cluster = cluster.get_or_insert_with(|| local_workers(workers, self.command_line.cores()));
+        if let Some(rate) = model.rate {
+            cluster.nodes.iter_mut().for_each(|node| node.pace.bytes_per_second = rate * node.clock);
+        }
+        Ok(())
+    }
+}
+
+/// An error about a whole command line goes to the last key that it mentions.
+fn blame_flag(keys: &Keys, error: Error) -> Error {
+    let is_named =
+        |key: &str| error.message.split([' ', '\'', '=', ':']).any(|word| word == format!("--{key}"));
+    let named = keys.all.iter().filter(|(key, _)| is_named(key)).max_by_key(|(_, entry)| entry.offset);
+    keys.blame(named.map_or("job", |(key, _)| key), error)
+}
+
+fn check_names(keys: &Keys, setting: &Setting) -> Result<()> {
+    let Some(cluster) = &setting.cluster else { return Ok(()) };
+    let mut faults = setting.options.faults.iter();
+    if let Some(fault) = faults.find(|fault| fault.node != MASTER && cluster.node(&fault.node).is_none()) {
+        let (first, last) = (&cluster.nodes[0].name, &cluster.nodes[cluster.nodes.len() - 1].name);
+        let error = keys.mistake("fault", &format!("there is no node called {}", fault.node));
+        return Err(error.hint(format!("this setting has {first} to {last}")));
+    }
+    match setting.watch.iter().flatten().find(|class| !setting.may_have_class(class)) {
+        Some(class) => Err(keys.mistake("watch", &format!("the cluster has no class called {class}"))),
+        None => Ok(()),
+    }
+}
+
+/// `--workers N` on a machine with `cores`. Workers beyond the cores each get a part of one.
+fn local_workers(count: u32, cores: u32) -> Cluster {
+    let speeds = vec![(Default::default(), (f64::from(cores) / f64::from(count)).min(1.0))];
+    let worker = |(name, cores)| EmulatedNode {
+        name,
+        rack: String::new(),
+        cores,
+        clock: 1.0,
+        pace: Pace { bytes_per_second: 1.0, speeds: speeds.clone() },
+    };
+    Cluster { nodes: defaults::local_workers(count, cores).map(worker).collect() }
+}

@@ -1,0 +1,143 @@
+//! What follows from a failed unit, and from a piece that its reader rejects.
+
+use std::collections::BTreeMap;
+
+use marla_common::events::{Origin, Outcome};
+use marla_common::job::Role;
+use marla_common::piece::Piece;
+use marla_common::wire::Rejection;
+use marla_common::{AttemptId, Error, ErrorKind, NodeId, StageIndex, Unit, UnitSet};
+
+use crate::Action;
+use crate::fault_tracker::Dispute;
+use crate::machine::Scheduler;
+
+const DAMAGED: &str = "its result did not match its checksum";
+const WRONG: &str = "its result failed verification";
+
+impl Scheduler {
+    pub(crate) fn on_failed(
+        &mut self,
+        id: AttemptId,
+        node: NodeId,
+        stage: StageIndex,
+        failures: &[(Unit, Error)],
+    ) {
+        let is_final =
+            |(_, error): &&(Unit, Error)| matches!(error.kind, ErrorKind::Invalid | ErrorKind::Stopped);
+        let (_, first) = &failures[0];
+        match failures.iter().find(is_final) {
+            Some((_, error)) => self.abort(None, error.clone()),
+            None => self.charge(node, stage, failures, true),
+        }
+        let charged: Vec<_> = failures.iter().map(|&(unit, _)| unit).collect();
+        self.end_attempt(id, Outcome::Failed, Some(first.message.clone()), &charged);
+    }
+
+    /// Records one failure of `node` over these units.
+    pub(crate) fn charge(
+        &mut self,
+        node: NodeId,
+        stage: StageIndex,
+        failures: &[(Unit, Error)],
+        uses_attempts: bool,
+    ) {
+        let settled = &self.stages[stage.index()].settled;
+        let failures: Vec<_> = failures.iter().filter(|(unit, _)| !settled.contains(*unit)).collect();
+        let Some((_, first)) = failures.first() else { return };
+        let units: Vec<_> = failures.iter().map(|(unit, _)| *unit).collect();
+        self.tracker.on_failed(node, stage, &units, first.message.clone());
+        self.update_standing(node);
+        for (unit, error) in failures.into_iter().filter(|_| uses_attempts) {
+            if self.tracker.use_attempt(stage, *unit) < self.rules.attempts {
+                continue;
+            }
+            let state = &self.stages[stage.index()];
+            if state.role == Role::Pinned || state.may_skip && self.rules.keep_going {
+                self.skip(stage, *unit, error.clone());
+            } else {
+                self.abort(Some((stage, *unit)), error.clone());
+            }
+        }
+    }
+
+    pub(crate) fn skip(&mut self, stage: StageIndex, unit: Unit, error: Error) {
+        self.stages[stage.index()].settle(unit, NodeId::default(), Piece::default());
+        self.actions.push(Action::Skip { stage, unit, error });
+        for verdict in self.tracker.on_given_up(stage, unit) {
+            self.update_standing(verdict.node);
+        }
+    }
+
+    pub(crate) fn on_rejected(&mut self, id: AttemptId, mut rejections: Vec<Rejection>) {
+        let Some(attempt) = self.attempts.get_mut(&id) else { return };
+        let (reader, reading) = (attempt.node, attempt.stage());
+        rejections.retain(|rejection| rejection.stage < reading && attempt.open.remove(rejection.unit));
+        let mut rejected: BTreeMap<(StageIndex, bool), UnitSet> = BTreeMap::new();
+        for Rejection { unit, stage, pieces, wrong } in &rejections {
+            // A piece that has been redone since the reader's manifest was written is not rejected again.
+            let state = &self.stages[stage.index()];
+            for &(piece, _) in
+                pieces.iter().filter(|(u, by)| state.finished(*u).is_some_and(|p| p.attempt == *by))
+            {
+                rejected.entry((*stage, *wrong)).or_default().insert(piece);
+                if *wrong {
+                    self.tracker.keep_from(reader, reading, *unit);
+                }
+            }
+        }
+        let unread: Vec<_> = rejections.iter().map(|rejection| rejection.unit).collect();
+        self.return_units(id, unread.iter().copied().collect(), Origin::Retry, &unread);
+        for ((stage, wrong), units) in rejected {
+            let units: Vec<_> =
+                units.iter().filter(|&unit| self.stages[stage.index()].settled.contains(unit)).collect();
+            if wrong {
+                self.reject_wrong(stage, &units, (reader, id))
+            } else {
+                self.reject_damaged(stage, &units)
+            }
+        }
+    }
+
+    fn reject_wrong(&mut self, stage: StageIndex, units: &[Unit], checker: (NodeId, AttemptId)) {
+        for &unit in units {
+            let state = &self.stages[stage.index()];
+            let (node, piece) = (state.producers[unit as usize], state.pieces[unit as usize]);
+            self.tracker.on_disputed(
+                stage,
+                unit,
+                Dispute { producer: (node, piece.attempt), checker, checksum: piece.checksum },
+            );
+            self.tracker.keep_from(node, stage, unit);
+        }
+        self.redo(stage, units, WRONG);
+    }
+
+    /// The reader is never blamed. The writer is, unless time or a straggler may have done the damage.
+    pub(crate) fn reject_damaged(&mut self, stage: StageIndex, units: &[Unit]) {
+        let mut by_writer: BTreeMap<NodeId, Vec<Unit>> = BTreeMap::new();
+        let state = &self.stages[stage.index()];
+        for &unit in units {
+            let Some(piece) = state.finished(unit) else { continue };
+            let in_place = piece.blocks == 0;
+            if piece.attempt.epoch() == self.epoch && !(in_place && (self.had_stragglers || self.epoch.0 > 1))
+            {
+                by_writer.entry(state.producers[unit as usize]).or_default().push(unit);
+            }
+        }
+        for (writer, units) in by_writer {
+            self.tracker.on_failed(writer, stage, &units, DAMAGED.into());
+            self.update_standing(writer);
+        }
+        self.redo(stage, units, DAMAGED);
+    }
+
+    fn redo(&mut self, stage: StageIndex, units: &[Unit], cause: &str) {
+        self.reopen(stage, units, cause);
+        for &unit in units {
+            if self.tracker.use_attempt(stage, unit) >= self.rules.attempts {
+                self.abort(Some((stage, unit)), Error::failed(cause));
+            }
+        }
+    }
+}

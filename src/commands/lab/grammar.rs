@@ -1,0 +1,69 @@
+//! `marla run`'s own grammar, as sweep files are checked against it.
+
+use clap::{Args, CommandFactory, FromArgMatches};
+use marla_common::options::RunOptions;
+use marla_common::{Error, Result};
+use marla_lab::experiment::CommandLine;
+
+use crate::cli::Cli;
+use crate::run_options::{RunArgs, Traits};
+use crate::{config, machine};
+
+pub struct Grammar {
+    marla: std::cell::RefCell<clap::Command>,
+    jobs: clap::Command,
+    run_options: clap::Command,
+}
+
+/// clap's first paragraph, as one line.
+fn refusal(error: clap::Error) -> Error {
+    let text = error.to_string();
+    let words =
+        text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().split_whitespace();
+    Error::invalid(words.collect::<Vec<_>>().join(" "))
+}
+
+impl Grammar {
+    pub fn new() -> Self {
+        let marla = Cli::command();
+        let jobs = marla.find_subcommand("run").cloned().unwrap_or_default();
+        let run_options = RunArgs::augment_args(clap::Command::new("run").no_binary_name(true));
+        Self { marla: marla.no_binary_name(true).into(), jobs, run_options }
+    }
+
+    fn job(&self, name: &str) -> Result<&clap::Command> {
+        self.jobs.find_subcommand(name).ok_or_else(|| {
+            let names: Vec<_> = self.jobs.get_subcommands().map(clap::Command::get_name).collect();
+            Error::invalid(format!("there is no job called {name}"))
+                .hint(format!("the jobs are {}", names.join(", ")))
+        })
+    }
+}
+
+impl CommandLine for Grammar {
+    fn check_job(&self, job: &str) -> Result<()> {
+        self.job(job).map(drop)
+    }
+
+    fn flags(&self, job: &str, key: &str, value: &toml::Value) -> Result<Vec<String>> {
+        config::flags_for(self.job(job)?, key, value).map(|(_, flags)| flags)
+    }
+
+    fn resolve(&self, job: &str, flags: &[String]) -> Result<RunOptions> {
+        let is_run_option = |flag: &&String| {
+            let name = flag.trim_start_matches('-').split('=').next();
+            self.run_options.get_arguments().any(|arg| arg.get_long() == name)
+        };
+        let matches = self.run_options.clone().try_get_matches_from(flags.iter().filter(is_run_option));
+        let args = matches.and_then(|matches| RunArgs::from_arg_matches(&matches)).map_err(refusal)?;
+        args.resolve(Traits::of(job)).map(|(options, _)| options)
+    }
+
+    fn check(&self, arguments: &[String]) -> Result<()> {
+        self.marla.borrow_mut().try_get_matches_from_mut(arguments).map(drop).map_err(refusal)
+    }
+
+    fn cores(&self) -> u32 {
+        machine::cores()
+    }
+}

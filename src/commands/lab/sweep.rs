@@ -1,0 +1,144 @@
+//! `marla sweep` and `marla simulate`.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::{Args, FromArgMatches, value_parser};
+use indicatif::{ProgressBar, ProgressStyle};
+use marla_common::system::{host_name, own_program};
+use marla_common::text::{counted, grouped, shown, time};
+use marla_common::wire::RELEASE;
+use marla_common::{Error, Result};
+use marla_lab::experiment::Purpose;
+use marla_lab::sweep::{Ending, Machine, News, Request, Sweep};
+use tokio::signal::unix::SignalKind;
+
+use super::read;
+use crate::commands::{block_on, caught};
+use crate::exit::Failure;
+use crate::{console, machine};
+
+/// A batch log gets a plain line this often in place of a bar.
+const LOG_EVERY: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+pub struct SweepArgs {
+    /// A TOML file: keys for every run under [set], and lists of values under [grid]
+    file: PathBuf,
+    /// The folder for runs.csv, summary.csv and plots/
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// Runs side by side; real ones may then disturb each other [default: 1; one for each core in simulation]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
+    at_once: Option<u32>,
+    /// Print errors only
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+pub fn run(purpose: Purpose, args: SweepArgs) -> Result<(), Failure> {
+    block_on(async {
+        let (interrupt, terminate) = (caught(SignalKind::interrupt()), caught(SignalKind::terminate()));
+        tokio::select! {
+            biased;
+            () = interrupt => Err(Failure::interrupted(Error::resumable("interrupted"))),
+            () = terminate => Err(Failure::after_start(Error::resumable("stopped by SIGTERM"))),
+            ended = tokio::task::spawn_blocking(move || sweep(purpose, &args)) => {
+                ended.map_err(|error| Failure::after_start(Error::failed(error.to_string())))?
+            }
+        }
+    })
+}
+
+fn sweep(purpose: Purpose, args: &SweepArgs) -> Result<(), Failure> {
+    let experiment = read(&args.file, purpose, args.quiet)?;
+    let program = own_program().map_err(Failure::before_start)?;
+    let at_once = args.at_once.unwrap_or(if purpose == Purpose::Sweep { 1 } else { machine::cores() });
+    let request = Request { folder: &args.output, program: &program, machine: this_machine(at_once) };
+    let sweep = Sweep::open(&experiment, request).map_err(Failure::before_start)?;
+    let (began, mut progress) = (Instant::now(), Progress::new(args.quiet));
+    let ending = sweep.run(|news| progress.show(news));
+    progress.bar.finish_and_clear();
+    let Ending { ran, failed, plots } = ending.map_err(Failure::after_start)?;
+    if !args.quiet {
+        let verb = if purpose == Purpose::Sweep { "made" } else { "simulated" };
+        let (runs, plots) = (counted(ran as u64, "run"), counted(plots.len() as u64, "plot"));
+        let (took, folder) = (time(began.elapsed()), shown(&args.output));
+        console::say(&format!(
+            "{verb} {runs} in {took}; wrote runs.csv, summary.csv and {plots} in {folder}"
+        ));
+    }
+    if failed == 0 {
+        return Ok(());
+    }
+    let error = Error::failed(format!("{} failed; runs.csv says why", counted(failed as u64, "run")));
+    Err(Failure::after_start(error.hint("the same command tries those again, and no others")))
+}
+
+fn this_machine(at_once: u32) -> Machine {
+    let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let processor = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let system = rustix::system::uname();
+    Machine {
+        release: RELEASE.into(),
+        program: format!("{:016x}", machine::program_checksum()),
+        host: host_name(),
+        system: [system.sysname(), system.release(), system.machine()]
+            .map(|part| part.to_string_lossy())
+            .join(" "),
+        processor: processor.unwrap_or_default().1.into(),
+        cores: machine::cores(),
+        memory: machine::memory(),
+        at_once,
+    }
+}
+
+struct Progress {
+    bar: ProgressBar,
+    is_quiet: bool,
+    total: u64,
+    logged: Instant,
+}
+
+impl Progress {
+    fn new(is_quiet: bool) -> Self {
+        let style = ProgressStyle::with_template("[{bar:24}] {wide_msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = if is_quiet || !std::io::stderr().is_terminal() {
+            ProgressBar::hidden()
+        } else {
+            ProgressBar::new(1)
+        };
+        Self { bar: bar.with_style(style.progress_chars("=> ")), is_quiet, total: 0, logged: Instant::now() }
+    }
+
+    fn show(&mut self, news: News) {
+        let say = |text: &str| self.bar.suspend(|| console::say(text));
+        match news {
+            News::Failed { run, error } => say(&format!("{run} failed: {error}")),
+            _ if self.is_quiet => {}
+            News::Began { kept, total } => {
+                self.total = total as u64;
+                let before = if kept > 0 {
+                    format!(", {} finished before", grouped(kept as u64))
+                } else {
+                    String::new()
+                };
+                say(&format!("{}{before}", counted(self.total, "run")));
+                self.bar.set_length(self.total);
+                self.bar.set_position(kept as u64);
+            }
+            News::Ran { done, left } => {
+                let line =
+                    format!("{} of {} runs, {} left", grouped(done as u64), grouped(self.total), time(left));
+                if self.bar.is_hidden() && self.logged.elapsed() >= LOG_EVERY {
+                    say(&line);
+                    self.logged = Instant::now();
+                }
+                self.bar.set_position(done as u64);
+                self.bar.set_message(line);
+            }
+        }
+    }
+}
