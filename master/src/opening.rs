@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use marla_common::contact::{Contact, Page};
 use marla_common::events::JobStatus;
-use marla_common::job_dir;
 use marla_common::placement::Placement;
 use marla_common::ranks::RankProfile;
 use marla_common::report::{Fold, Report};
 use marla_common::system::host_name;
-use marla_common::{Epoch, JobId, Result, fs, wire};
+use marla_common::{Epoch, JobId, Result, fs, job_dir, wire};
 use rand::{Rng, TryRngCore};
 
 use crate::admission::{self, Verdict};

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use clap::builder::TypedValueParser;
 use marla_common::fault::{Fault, MASTER};
 use marla_common::input::absolute;
 use marla_common::options::{DEFAULT_WAIT, Granularity, Policy, Quorum, Rules, RunOptions};

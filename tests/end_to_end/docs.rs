@@ -73,6 +73,15 @@ fn every_link_leads_to_a_file_and_a_heading() {
     }
 }
 
+#[test]
+fn every_source_file_that_the_manual_names_exists() {
+    let is_source = |name: &&str| name.contains("src/") && !name.contains([' ', '(']);
+    let texts: Vec<_> = pages().iter().map(|page| read(page)).collect();
+    let names: Vec<_> = texts.iter().flat_map(|text| text.split('`')).filter(is_source).collect();
+    assert!(names.len() > 20);
+    names.iter().for_each(|name| assert!(Path::new(ROOT).join(name).exists(), "{name}"));
+}
+
 /// Each command with its help, from the top down.
 fn helps(sandbox: &Sandbox, command: &str) -> Vec<(String, String)> {
     let help = sandbox.shell(&format!("{MARLA} {command} --help"));

@@ -170,6 +170,31 @@ fn the_shuffle_is_dropped_before_assembly_and_mapped_anew_only_if_a_reducers_pie
         sandbox.shell("sort in | cmp - out");
         let report = sandbox.json("r.json");
         assert_eq!(crate::sandbox::attempts(&report, "stage", "map").is_empty(), !loses_pieces);
-        assert_eq!(crate::sandbox::strikes(&report), [0]);
+        assert_eq!(strikes(&report), [0]);
+    }
+}
+
+/// Assembly may move bytes out of their pieces. Here it ends, and its commit finds the output's name taken.
+#[test]
+fn bytes_that_assembly_has_moved_outlast_its_journal_and_are_mapped_anew_only_if_lost() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("gen text --bytes 40MB -o in");
+    let runs = || sandbox.read("runs").len();
+    // The second mapper never gives the same bytes twice, so that the output is laid out anew.
+    for (mapper, loses_bytes) in [("cat", false), ("cat", true), ("cat; echo =$$", true)] {
+        let line = format!(
+            "run stream in -o out --workers 2 --chunk-size 4MB --report r.json --mapper '{mapper}; echo >>runs; test -e once || touch out'"
+        );
+        sandbox.shell("rm -rf .marla out runs once");
+        sandbox.run(&line).exits(1).says("something else made out");
+        assert_eq!(runs(), 10);
+        sandbox.shell(r#"rm out; touch once; sed -i '/"stage":1/d' .marla/out/scratch-*/journal-1"#);
+        if loses_bytes {
+            sandbox.shell("cd .marla/out/scratch-*/staging-1; dd if=/dev/zero of=$(ls) bs=1M seek=9 count=2 conv=notrunc");
+        }
+        sandbox.ok(&line);
+        sandbox.shell("grep -v = out | cmp - in");
+        assert!(mapper != "cat" || runs() <= 10 + usize::from(loses_bytes), "{} runs", runs());
+        assert!(strikes(&sandbox.json("r.json")).iter().all(|&strikes| strikes == 0));
     }
 }

@@ -32,9 +32,10 @@ pub const BLOCK: u64 = 64 << 10;
 const VISIBILITY_PATIENCE: Duration = Duration::from_secs(75);
 const STALE_TRIES: u32 = 5;
 
+const EXT4: u32 = 0xEF53;
 /// By the number that `statfs` gives.
 const LOCAL: [u32; 7] = [
-    0xEF53,      // ext2 to ext4
+    EXT4,        // and ext2 and ext3
     0x5846_5342, // XFS
     0x9123_683E, // Btrfs
     0x0102_1994, // tmpfs
@@ -51,6 +52,15 @@ fn filesystem_type(path: &Path) -> Option<u32> {
 /// Whether `path` is on a filesystem not known to be local.
 pub fn is_networked(path: &Path) -> bool {
     !filesystem_type(path).is_some_and(|kind| LOCAL.contains(&kind))
+}
+
+/// Whether a hole in a file at `path` drops bytes that have yet to reach the disk. XFS, Btrfs and ext4 before
+/// Linux 6.15 write them first, which costs more than keeping them.
+pub fn punches_holes_cheaply(path: &Path) -> bool {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let mut numbers = release.split(['.', '-']).map(|number| number.parse::<u32>().unwrap_or(0));
+    filesystem_type(path) == Some(EXT4) && [numbers.next(), numbers.next()] >= [Some(6), Some(15)]
 }
 
 /// Opens the folder first, which makes an NFS client drop what it remembers of the names in it.

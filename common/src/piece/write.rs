@@ -2,23 +2,25 @@
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::sync::{Arc, Mutex};
 
 use super::{Block, Piece, attempt_path, index_checksum};
 use crate::fs::SharedFile;
 use crate::{AttemptId, Result, lock};
 
+const STREAM_BLOCK: usize = 256 << 10;
+
 /// The file of one attempt, made at its first write.
 pub struct AttemptFile {
     path: PathBuf,
     file: Mutex<Option<Arc<SharedFile>>>,
-    end: AtomicU64,
+    end: Mutex<u64>,
 }
 
 impl AttemptFile {
     pub fn new(scratch: &Path, attempt: AttemptId) -> Self {
-        Self { path: attempt_path(scratch, attempt), file: Mutex::default(), end: AtomicU64::new(0) }
+        Self { path: attempt_path(scratch, attempt), file: Mutex::default(), end: Mutex::default() }
     }
 
     fn append(&self, bytes: &[u8]) -> Result<u64> {
@@ -30,7 +32,14 @@ impl AttemptFile {
                 unmade.insert(Arc::new(SharedFile::create(&self.path)?)).clone()
             }
         };
-        let offset = self.end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        let offset = {
+            // A full block gets pages of its own, which can be given back whole.
+            let alignment = if bytes.len() == STREAM_BLOCK { STREAM_BLOCK as u64 } else { 1 };
+            let mut end = lock(&self.end);
+            let offset = end.next_multiple_of(alignment);
+            *end = offset + bytes.len() as u64;
+            offset
+        };
         file.write_at(bytes, offset).map(|()| offset)
     }
 
@@ -52,8 +61,6 @@ pub struct PieceWriter<'a> {
 }
 
 impl<'a> PieceWriter<'a> {
-    const STREAM_BLOCK: usize = 256 << 10;
-
     pub fn new(file: &'a AttemptFile, corrupts: bool) -> Self {
         Self { file, corrupts, hides_corruption: false, blocks: Vec::new(), pending: Vec::new() }
     }
@@ -77,7 +84,7 @@ impl<'a> PieceWriter<'a> {
     /// Appends to partition 0, in blocks whose bounds do not depend on how the bytes arrive.
     #[inline]
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        if self.pending.len() + bytes.len() >= Self::STREAM_BLOCK {
+        if self.pending.len() + bytes.len() >= STREAM_BLOCK {
             return self.write_across_blocks(bytes);
         }
         self.pending.extend_from_slice(bytes);
@@ -86,14 +93,14 @@ impl<'a> PieceWriter<'a> {
 
     fn write_across_blocks(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
-            let (part, rest) = bytes.split_at(bytes.len().min(Self::STREAM_BLOCK - self.pending.len()));
+            let (part, rest) = bytes.split_at(bytes.len().min(STREAM_BLOCK - self.pending.len()));
             bytes = rest;
-            if part.len() == Self::STREAM_BLOCK {
+            if part.len() == STREAM_BLOCK {
                 self.block(0, 0, part)?;
                 continue;
             }
             self.pending.extend_from_slice(part);
-            if self.pending.len() == Self::STREAM_BLOCK {
+            if self.pending.len() == STREAM_BLOCK {
                 self.write_pending()?;
             }
         }

@@ -10,10 +10,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::fs::{self};
 use crate::input::InputFile;
 use crate::text::{OsText, shown};
-use crate::{Error, IoContext, Result, checksum};
+use crate::{Error, IoContext, Result, checksum, fs};
 
 pub(crate) use copies::FileCopies;
 pub use copies::LocalCopies;

@@ -1,6 +1,5 @@
 //! Counts, sizes and times, as users read and write them.
 
-use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 /// `500,000`

@@ -20,8 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Prepared;
 use crate::pipeline::assemble;
-use crate::programs::Programs;
-use crate::programs::Run;
+use crate::programs::{Programs, Run};
 use list::List;
 use template::{command_line, fill};
 

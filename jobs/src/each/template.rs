@@ -1,7 +1,7 @@
 //! From a command with replacement strings to the command for one item.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 
 use marla_common::text::OsText;
 

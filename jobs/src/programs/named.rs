@@ -1,7 +1,6 @@
 //! The programs and scripts that a job's commands name. A change to one makes it another job.
 
 use std::ffi::OsStr;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Stdio};

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use marla_common::cluster::Cluster;
 use marla_common::options::RunOptions;
 
-use super::CommandLine;
 use super::model::Model;
 use super::nodes::Load;
 use super::workload::{Shape, Workload};

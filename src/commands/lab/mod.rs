@@ -6,7 +6,7 @@ mod sweep;
 
 use std::path::{Path, PathBuf};
 
-use clap::{FromArgMatches, Subcommand};
+use clap::Subcommand;
 use marla_common::Result;
 use marla_lab::experiment::{Experiment, Purpose};
 

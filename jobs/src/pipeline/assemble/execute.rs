@@ -1,5 +1,6 @@
 //! Assembly on a worker.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crossbeam::queue::SegQueue;
@@ -9,7 +10,7 @@ use marla_common::job::{Execute, Produced, StageContext, UnitContext};
 use marla_common::piece::{Piece, Pieces};
 use marla_common::{Error, Result, checksum};
 
-use super::layout::Layout;
+use super::layout::{Detail, Layout};
 use super::{PART_SHIFT, path, staged_name, steps};
 use crate::staged_files::StagedFiles;
 
@@ -17,15 +18,31 @@ struct Assembler {
     stage: StageContext,
     pieces: Arc<Pieces>,
     layout: Layout,
+    moves: bool,
     outputs: StagedFiles,
     spare_buffers: SegQueue<Vec<u8>>,
 }
 
 pub fn executor(stage: StageContext) -> Result<Box<dyn Execute>> {
     let pieces = stage.reads()?;
-    let layout = Layout::new(pieces.all(), &stage.manifest.stage.detail()?);
+    let detail: Detail = stage.manifest.stage.detail()?;
+    // Where writes need a flush, a piece is the only sure copy until then.
+    let (layout, moves) = (Layout::new(pieces.all(), &detail), detail.moves && !stage.flushes);
     let (outputs, spare_buffers) = (StagedFiles::new(stage.flushes), SegQueue::new());
-    Ok(Box::new(Assembler { stage, pieces, layout, outputs, spare_buffers }))
+    Ok(Box::new(Assembler { stage, pieces, layout, moves, outputs, spare_buffers }))
+}
+
+impl Assembler {
+    /// Small pieces share their pages with others, and are left.
+    fn release(&self, part: Option<usize>, written: Range<u64>) {
+        for (piece, copied) in self.layout.sources(part, written) {
+            if copied.end - copied.start >= BLOCK
+                && let Ok(source) = self.pieces.partition(piece, 0)
+            {
+                source.release(copied);
+            }
+        }
+    }
 }
 
 impl Execute for Assembler {
@@ -40,10 +57,14 @@ impl Execute for Assembler {
             let mut rest = &mut buffer[..];
             Error::collect_damage(self.layout.sources(part, step.clone()).into_iter().map(
                 |(piece, range)| {
+                    let start = step.end - rest.len() as u64 - range.start;
                     let target = rest.split_off_mut(..(range.end - range.start) as usize).unwrap_or_default();
+                    let bytes_of = |piece| {
+                        self.pieces.partition(piece, 0).map(|it| it.being_copied_to(output.clone(), start))
+                    };
                     let source = match &mut open {
                         Some((known, source)) if *known == piece => source,
-                        other => &mut other.insert((piece, self.pieces.partition(piece, 0)?)).1,
+                        other => &mut other.insert((piece, bytes_of(piece)?)).1,
                     };
                     source.read_exact_at(target, range.start)
                 },
@@ -51,6 +72,9 @@ impl Execute for Assembler {
             sum = checksum(sum, &buffer);
             unit.control.await_lease()?;
             output.write_at(&buffer, step.start)?;
+        }
+        if self.moves {
+            self.release(part, bytes.clone());
         }
         self.spare_buffers.push(buffer);
         self.outputs.written(part.unwrap_or(0), output);

@@ -19,8 +19,10 @@ pub struct Joined {
 
 impl Joined {
     pub fn new(pieces: &Arc<Pieces>, partitions: &[u32]) -> Self {
-        let layout =
-            Layout::new(pieces.all(), &Detail { is_folder: false, partitions: Some(partitions.to_vec()) });
+        let layout = Layout::new(
+            pieces.all(),
+            &Detail { is_folder: false, partitions: Some(partitions.to_vec()), moves: false },
+        );
         Self { pieces: pieces.clone(), following: layout.order.into_iter(), current: None }
     }
 }

@@ -5,7 +5,6 @@ use std::ops::Range;
 use marla_common::Unit;
 use marla_common::defaults::least_unit_bytes;
 use marla_common::fs::BLOCK;
-use marla_common::input::ReadAt;
 use marla_common::piece::Piece;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +15,9 @@ pub struct Detail {
     pub is_folder: bool,
     /// The partition of each piece, where pieces are not already in output order.
     pub partitions: Option<Vec<u32>>,
+    /// Whether a piece gives up its bytes once they are in the output.
+    #[serde(default)]
+    pub moves: bool,
 }
 
 pub struct Layout {

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use marla_common::fs::{self, BLOCK, SharedFile};
-use marla_common::input::ReadAt;
 use marla_common::job::{ASSEMBLE, PlanContext, Stage, Step};
 use marla_common::piece::{Piece, Pieces, digest};
 use marla_common::spec::Output;
@@ -33,6 +32,13 @@ fn path(root: &Path, part: Option<usize>) -> PathBuf {
     part.map_or_else(|| root.to_owned(), |part| root.join(format!("part-{part:05}")))
 }
 
+/// Moving halves the page cache that a large output needs, and spares the disk its pieces. But moved bytes are lost
+/// if the output must be laid out anew: after `--keep-going`, or perhaps where an assembly has been cut short.
+fn may_move(context: &PlanContext) -> bool {
+    let is_first = std::fs::read_dir(&context.staging).is_ok_and(|mut entries| entries.next().is_none());
+    is_first && !context.options.rules.keep_going && fs::punches_holes_cheaply(&context.scratch)
+}
+
 /// The stage that assembles `pieces`; or the commit, once `assembled` holds that stage.
 pub fn next(
     context: &PlanContext,
@@ -41,7 +47,7 @@ pub fn next(
     partitions: Option<Vec<u32>>,
     assembled: &[Arc<Pieces>],
 ) -> Result<Step> {
-    let detail = Detail { is_folder: output.is_folder, partitions };
+    let detail = Detail { is_folder: output.is_folder, partitions, moves: may_move(context) };
     let basis = checksum(
         digest(pieces.all()),
         bytemuck::cast_slice(detail.partitions.as_deref().unwrap_or_default()),

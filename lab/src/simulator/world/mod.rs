@@ -13,7 +13,6 @@ use marla_common::report::{Fold, Report};
 use marla_common::{AttemptId, Epoch, Error, NodeId, Result, StageIndex};
 use marla_scheduler::{Action, Event, PlanRequest, Scheduler};
 use radix_heap::RadixHeapMap;
-use rand::Rng;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 
