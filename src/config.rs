@@ -53,8 +53,12 @@ pub fn flags_for<'a>(command: &'a Command, key: &str, value: &Value) -> Result<(
     let name = if name == "faults" { "fault" } else { &name };
     let is_meant = |arg: &&Arg| arg.get_long() == Some(name) && !matches!(name, "config" | "help");
     let arg = command.get_arguments().find(is_meant).ok_or_else(|| {
+        let is_alike = |long: &&str| long.starts_with(name) || name.starts_with(long);
+        let alike =
+            command.get_arguments().filter_map(Arg::get_long).find(|long| is_alike(long) && *long != name);
+        let listed = || format!("the keys are the long flags in the --help of {}", command.get_name());
         Error::invalid(format!("there is no option called {name}"))
-            .hint("the keys are the long flags that --help lists")
+            .hint(alike.map_or_else(listed, |long| format!("did you mean {long}?")))
     })?;
     let flags = written_as_flags(arg, name, value).map_err(|why| Error::invalid(format!("{name}: {why}")))?;
     Ok((arg, flags))

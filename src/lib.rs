@@ -20,6 +20,7 @@ mod launch;
 mod machine;
 mod run_options;
 mod rust_jobs;
+mod slips;
 mod summary;
 mod takeover;
 
@@ -42,7 +43,10 @@ pub fn main(extra_jobs: impl IntoIterator<Item = Job>) -> ExitCode {
 
 fn parse(arguments: Vec<std::ffi::OsString>) -> std::result::Result<Command, Failure> {
     let arguments = config::expand(commands::streaming::respell(arguments)).map_err(Failure::before_start)?;
-    Ok(<cli::Cli as clap::Parser>::parse_from(arguments).command)
+    let parsed = <cli::Cli as clap::Parser>::try_parse_from(&arguments);
+    parsed.map(|cli| cli.command).map_err(|error| {
+        Failure::before_start(slips::explain(&arguments, &error).unwrap_or_else(|| error.exit()))
+    })
 }
 
 fn execute(command: Command) -> std::result::Result<(), Failure> {

@@ -17,12 +17,20 @@ pub fn state(report: &Report) -> Vec<String> {
     let (status, time) = (report.status.name(), seconds(report.seconds));
     let mut lines = vec![format!("{}: {status}, {time} ({})", report.job, setting(report))];
     lines.extend(report.error.clone());
-    lines.extend((report.status == JobStatus::Stopped).then(|| "the same command resumes it".into()));
-    lines.extend(report.stages.iter().map(|stage| {
-        let left = stage.seconds_left.map(|left| format!(", {} left", seconds(left))).unwrap_or_default();
-        format!("{}: {} of {}{left}", stage.name, grouped(stage.finished_units), counted(stage.units, "unit"))
-    }));
+    match report.status {
+        JobStatus::Stopped => lines.push("the same command resumes it; marla logs shows that command".into()),
+        JobStatus::Running if !report.nodes.iter().any(|node| node.connected) => {
+            lines.push("no worker is connected; marla worker JOB adds one".into())
+        }
+        _ => {}
+    }
+    lines.extend(report.stages.iter().map(stage));
     lines
+}
+
+pub fn stage(stage: &StageReport) -> String {
+    let left = stage.seconds_left.map(|left| format!(", {} left", seconds(left))).unwrap_or_default();
+    format!("{}: {} of {}{left}", stage.name, grouped(stage.finished_units), counted(stage.units, "unit"))
 }
 
 /// One line on a running stage, `now` seconds into the job.

@@ -104,6 +104,9 @@ pub enum Happening {
         policy: String,
         emulated: bool,
         faults: Vec<String>,
+        /// As it would be typed again.
+        #[serde(default)]
+        command: String,
     },
     Planned {
         stage: StageIndex,

@@ -62,6 +62,21 @@ impl FromStr for Fault {
     }
 }
 
+/// `w[0-2]:crash` is a crash of w0, w1 and w2.
+pub fn parse_faults(text: &str) -> Result<Vec<Fault>, String> {
+    let Some((before, (range, after))) =
+        text.split_once('[').and_then(|(a, b)| Some((a, b.split_once(']')?)))
+    else {
+        return Ok(vec![text.parse()?]);
+    };
+    let (first, last) = range.split_once('-').unwrap_or((range, range));
+    let bounds = first.parse::<u16>().ok().zip(last.parse().ok());
+    let (low, high) = bounds.filter(|(low, high)| low <= high).ok_or("write a range of nodes as w[0-5]")?;
+    (low..=high)
+        .map(|number| format!("{before}{number:0width$}{after}", width = first.len()).parse())
+        .collect()
+}
+
 fn parse_kind(text: &str) -> Result<FaultKind, String> {
     let (name, argument) =
         text.split_once('=').map_or((text, None), |(name, argument)| (name, Some(argument)));

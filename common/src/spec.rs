@@ -20,6 +20,9 @@ pub struct Output {
 pub struct JobSpec {
     pub kind: String,
     pub inputs: Vec<InputFile>,
+    /// Of the inputs' bytes, if the job has read them all. Their times then do not count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<u64>,
     /// The job's own options that shape its units and output, by flag name.
     pub settings: Value,
     /// The users' commands that it runs, by flag name.
@@ -44,6 +47,7 @@ impl JobSpec {
         Self {
             kind: kind.to_owned(),
             inputs,
+            checksum: None,
             settings: to_value(settings),
             commands: Value::Null,
             programs: Vec::new(),
@@ -65,7 +69,9 @@ impl JobSpec {
         if self.kind != old.kind {
             return vec![change(false)(format!("the job was {}, not {}", old.kind, self.kind))];
         }
-        let mut data = file_changes("input", &old.inputs, &self.inputs);
+        let has_same_bytes = self.checksum.is_some() && self.checksum == old.checksum;
+        let mut data =
+            if has_same_bytes { Vec::new() } else { file_changes("input", &old.inputs, &self.inputs) };
         data.extend(value_changes(&old.settings, &self.settings));
         if self.output != old.output {
             data.push(format!("the output was the {} {}", old.output.noun(), old.output.path));
@@ -100,7 +106,10 @@ fn file_changes(noun: &str, old: &[InputFile], new: &[InputFile]) -> Vec<String>
     let mut changes: Vec<_> = (after.iter())
         .filter_map(|(path, stamp)| match before.get(path) {
             None => Some(format!("the {noun} {path} is new")),
-            Some(old) => (old != stamp).then(|| format!("the {noun} {path} has changed")),
+            Some(old) if old.size != stamp.size => Some(format!("the {noun} {path} has changed")),
+            Some(old) => {
+                (old != stamp).then(|| format!("the {noun} {path} has changed (its time, not its size)"))
+            }
         })
         .collect();
     let gone = before.keys().filter(|path| !after.contains_key(*path));

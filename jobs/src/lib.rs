@@ -21,7 +21,7 @@ use marla_common::{Error, Result};
 
 use api::Definition;
 pub use pipeline::MOST_REDUCERS;
-pub use programs::end_all as end_programs;
+pub use programs::{Programs, end_all as end_programs};
 
 /// The jobs that are not written on the public API, and whose names are therefore taken.
 pub const OTHER_KINDS: [&str; 5] = [matmul::KIND, stream::KIND, each::KIND, hadoop::KIND, place::KIND];

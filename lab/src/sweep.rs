@@ -13,6 +13,8 @@ use crate::child::Children;
 use crate::experiment::setting::Setting;
 use crate::experiment::{Experiment, Purpose};
 use crate::parallel::in_parallel;
+use crate::results::measures::SECONDS;
+use crate::results::statistics::Summary;
 pub use crate::results::store::Machine;
 use crate::results::store::{Mode, Run, Store};
 use crate::results::{self, measures};
@@ -48,6 +50,8 @@ pub struct Ending {
     pub ran: usize,
     pub failed: usize,
     pub plots: Vec<PathBuf>,
+    /// Each setting that has a time, with its mode and its mean seconds.
+    pub means: Vec<(String, &'static str, f64)>,
 }
 
 /// Round after round, each in its own order, so that a drift of the machine falls on all settings alike.
@@ -145,6 +149,12 @@ impl<'a> Sweep<'a> {
         });
         fs::discard(&children.scratch);
         result?;
-        Ok(Ending { ran, failed, plots: results::write(experiment, &store)? })
+        let mean = |setting| {
+            let runs = store.runs_of(experiment, setting);
+            let seconds = Summary::of(runs.iter().filter_map(|run| run.measures.get(SECONDS).copied()))?;
+            Some((experiment.describe(setting), runs[0].mode.name(), seconds.mean))
+        };
+        let means = experiment.settings.iter().filter_map(mean).collect();
+        Ok(Ending { ran, failed, plots: results::write(experiment, &store)?, means })
     }
 }

@@ -35,6 +35,7 @@ pub async fn close(handle: &Handle, is_complete: bool) {
         state.links.values().for_each(|link| link.tell_over());
         if is_complete || state.doubts_since.is_some() {
             state.links.clear();
+            state.allocations.clear();
         }
     }
     let all_gone = async {

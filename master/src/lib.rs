@@ -47,6 +47,8 @@ pub struct Job {
     pub options: RunOptions,
     pub dir: JobDir,
     pub plan: Box<dyn Plan>,
+    /// The line that starts it again, for the event log.
+    pub command: String,
 }
 
 /// Told whatever the user should know while the job runs.

@@ -7,6 +7,7 @@ use marla_common::NodeId;
 use marla_common::cluster::EmulatedNode;
 use marla_common::events::Happening;
 use marla_common::options::{DEFAULT_WAIT, MOST_CORES};
+use marla_common::text::{counted, size};
 use marla_common::wire::{self, Admission, Hello, Pull, Reply, Session, Welcome};
 use marla_scheduler::Event;
 use rand::Rng;
@@ -77,6 +78,13 @@ impl State {
         let emulated = options.cluster.as_ref().and_then(|cluster| cluster.node(&hello.name));
         let cores = options.cores.filter(|_| !hello.cores_given).unwrap_or(hello.cores).clamp(1, MOST_CORES);
         let slots = options.slots(cores, hello.memory);
+        let is_too_small = options.cores_per_run > Some(cores) || options.memory_per_run > Some(hello.memory);
+        if is_too_small && !std::mem::replace(&mut self.has_warned_of_size, true) {
+            let (name, cores, memory) = (&hello.name, counted(cores.into(), "core"), size(hello.memory));
+            (self.notify)(&format!(
+                "{name} has {cores} and {memory}, less than one run needs; such nodes run one at a time"
+            ));
+        }
         let capacity = emulated.map_or(f64::from(hello.cores) * hello.clock, EmulatedNode::capacity);
         let pace = emulated.map(|node| node.pace_with(slots));
         self.feed(Event::Joined { node, slots, capacity });

@@ -47,6 +47,7 @@ pub struct State {
     pub own_faults: Vec<FaultKind>,
     pub failure: Option<Error>,
     pub is_closing: bool,
+    pub has_warned_of_size: bool,
     /// Set by a long pause, in which another master may have taken over; cleared once the directory says not.
     pub doubts_since: Option<Instant>,
     pub last_movement: Instant,
@@ -71,6 +72,7 @@ impl State {
         let started = Happening::Started {
             version: events::VERSION,
             job: planner.job.spec.kind.clone(),
+            command: planner.job.command.clone(),
             policy: options.rules.policy.name().into(),
             emulated: options.is_emulated(),
             faults: options.faults.iter().map(|fault| fault.text.clone()).collect(),
@@ -97,6 +99,7 @@ impl State {
             own_faults: Vec::new(),
             failure: None,
             is_closing: false,
+            has_warned_of_size: false,
             doubts_since: None,
             last_movement: now,
             last_viewed: None,

@@ -9,6 +9,7 @@ pub mod manual;
 pub mod place;
 pub mod run;
 mod side_file;
+mod signals;
 pub mod streaming;
 pub mod worker;
 
@@ -16,6 +17,7 @@ use marla_common::Error;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::exit::Failure;
+use signals::caught;
 
 /// Runs `work` on this thread. Whatever is still stuck on a file afterwards is not waited for.
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
@@ -29,15 +31,4 @@ fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Fail
     });
     runtime.shutdown_background();
     result
-}
-
-/// Catches the signal from now on, and resolves when it comes.
-fn caught(kind: SignalKind) -> impl Future<Output = ()> {
-    let signals = signal(kind);
-    async {
-        match signals {
-            Ok(mut signals) => drop(signals.recv().await),
-            Err(_) => std::future::pending().await,
-        }
-    }
 }

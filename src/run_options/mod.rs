@@ -10,13 +10,16 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use marla_common::Result;
-use marla_common::fault::Fault;
+use marla_common::fault::{Fault, parse_faults};
 use marla_common::options::{MOST_CORES, MOST_LOCAL_WORKERS, Policy, Rules};
 use marla_common::text::{parse_size, parse_time};
 
 use crate::launch::LaunchArgs;
 pub use output::{OutputArg, output_at};
 pub use resolve::{EVERY_INTERFACE, Traits};
+
+/// Those of one flag. Under this name clap takes them for one value.
+type Faults = Vec<Fault>;
 
 #[derive(Args)]
 pub struct RunArgs {
@@ -89,8 +92,8 @@ pub struct RunArgs {
     #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = "Faults")]
     pub wait: Option<Duration>,
     /// Inject fail, crash, hang, slow=4, corrupt, drop=0.2 or mute=3s, at 2s, 40% or attempt=1-3; repeats
-    #[arg(long, value_name = "NODE:KIND[=ARG][@WHEN]", help_heading = "Faults")]
-    pub fault: Vec<Fault>,
+    #[arg(long, value_name = "NODE:KIND[=ARG][@WHEN]", value_parser = parse_faults, help_heading = "Faults")]
+    pub fault: Vec<Faults>,
     /// Check the result, on another node if there is one, before it is committed
     #[arg(long, help_heading = "Faults")]
     pub verify: bool,

@@ -94,7 +94,7 @@ impl RunArgs {
             timeout: self.timeout,
             ok_exits: traits.ok_exits,
             buffer_size: self.buffer_size,
-            faults: self.fault.clone(),
+            faults: self.fault.concat(),
             cluster,
             racks,
             ranks: stored(&self.ranks)?,
@@ -112,7 +112,7 @@ impl RunArgs {
     /// With `--workers 0` or `--slurm`, any name may still come.
     fn check_faults(&self, workers: &[String]) -> Result<()> {
         let is_known = |fault: &&Fault| fault.node == MASTER || workers.contains(&fault.node);
-        match (self.fault.iter().find(|fault| !is_known(fault)), workers) {
+        match (self.fault.iter().flatten().find(|fault| !is_known(fault)), workers) {
             (Some(fault), [first, ..]) => {
                 let last = workers.last().filter(|_| workers.len() > 1).map(|last| format!(" to {last}"));
                 Err(Error::invalid(format!("--fault {}: there is no node called {}", fault.text, fault.node))

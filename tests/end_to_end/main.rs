@@ -8,6 +8,7 @@ mod faults;
 mod hadoop;
 mod lab;
 mod matmul;
+mod newcomers;
 mod nodes;
 mod programs;
 mod reading;

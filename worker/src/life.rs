@@ -48,6 +48,10 @@ pub async fn work(mut worker: Worker, asked_to_leave: impl Future<Output = ()>) 
             stage: Default::default(),
         })?;
         match Session::new(client, &contact, pool, &mut mutes).serve(news, &mut asked_to_leave).await {
+            End::JobOver if worker.only_epoch.is_none() => {
+                (worker.notify)(&format!("the job has ended; marla status {} says how", shown(&worker.job)));
+                return Ok(());
+            }
             End::JobOver | End::Asked => return Ok(()),
             End::Blacklisted => return Err(blacklisted(&worker.hello.name)),
             End::Hung => return Err(Error::failed("an injected fault hung this worker")),

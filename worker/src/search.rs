@@ -142,7 +142,7 @@ fn without_contact(worker: &Worker, sight: &Sight, accepts_end: bool) -> Result<
         }),
         Some(_) => not_yet(format!("the master of {place} has not said where it listens")),
         None => not_yet(format!(
-            "no job has started in {place}; if one has, the job directory is not on a shared filesystem"
+            "no job has started in {place}; if one has, that path is wrong or is not on a shared filesystem"
         )),
     })
 }

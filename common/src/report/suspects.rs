@@ -27,6 +27,10 @@ fn suspect(cause: Cause, core_seconds: f64, finding: String, advice: &str) -> Su
     Suspect { cause, core_seconds, finding, advice: advice.to_owned() }
 }
 
+fn mend(node: &str) -> String {
+    format!("mend or leave out {node}; marla logs shows what went wrong")
+}
+
 impl Evidence<'_> {
     pub fn suspects(&self) -> Vec<Suspect> {
         let stages = self.report.stages.iter().zip(&self.ledger.stages);
@@ -45,12 +49,18 @@ impl Evidence<'_> {
     }
 
     pub fn nothing_notable(&self, is_short: bool) -> Suspect {
+        let barred = self.report.nodes.iter().find(|node| node.blacklisted).map(|node| mend(&node.name));
         if is_short {
-            return suspect(Cause::None, 0.0, "too short to have lost much time".into(), "nothing to change");
+            return suspect(
+                Cause::None,
+                0.0,
+                "too short to have lost much time".into(),
+                barred.as_deref().unwrap_or("nothing to change"),
+            );
         }
         let busy = self.percent(self.reading + self.computing + self.writing);
         let finding = format!("the cores were at work {busy} of the time, and no single delay stands out");
-        suspect(Cause::None, 0.0, finding, "add cores or nodes")
+        suspect(Cause::None, 0.0, finding, barred.as_deref().unwrap_or("add cores or nodes"))
     }
 
     fn late_workers(&self) -> Suspect {
@@ -85,10 +95,13 @@ impl Evidence<'_> {
         let held_up: f64 = ledger.stages.iter().filter(|it| it.ends_with_retry).map(|it| it.idle).sum();
         let worst = self.report.nodes.iter().max_by_key(|node| node.strikes).filter(|node| node.strikes > 0);
         let mut finding = "attempts failed or workers left".to_owned();
-        let mut advice = "see why with marla logs; if allocations ended, ask for longer ones".to_owned();
+        let mut advice = "see why with marla logs".to_owned();
+        if ledger.gone > 0.0 {
+            advice += "; if allocations ended, ask for longer ones";
+        }
         if let Some(NodeReport { name, strikes, .. }) = worst {
             finding += &format!(" ({name} has {})", counted((*strikes).into(), "strike"));
-            advice = format!("mend or leave out {name}; marla logs shows what went wrong");
+            advice = mend(name);
         }
         suspect(Cause::Faults, ledger.failed + ledger.gone + held_up, finding, &advice)
     }

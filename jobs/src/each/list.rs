@@ -43,6 +43,10 @@ impl List {
         Ok(Self { text, items })
     }
 
+    pub fn checksum(&self) -> u64 {
+        marla_common::checksum(0, &self.text)
+    }
+
     pub fn count(&self) -> u64 {
         self.items.len() as u64
     }

@@ -15,7 +15,7 @@ use marla_common::job::{
 use marla_common::piece::Pieces;
 use marla_common::spec::{JobSpec, Output, to_value};
 use marla_common::text::{OsText, grouped};
-use marla_common::{Result, Unit};
+use marla_common::{Error, ErrorKind, Result, Unit};
 use serde::{Deserialize, Serialize};
 
 use crate::Prepared;
@@ -36,19 +36,30 @@ struct EachPlan {
     spec: JobSpec,
 }
 
-pub fn prepare(list: &Path, command: Vec<OsText>, output: Output, runs_here: bool) -> Result<Prepared> {
-    let file = InputFile::find(list)?;
-    let list = List::read(&file)?;
-    let mut programs = Programs::new(runs_here);
+pub fn add_programs(programs: &mut Programs, command: &[OsText]) -> Result<()> {
     if let Some(program) = command.first().filter(|program| fill(program.bytes(), b"", 0).is_none()) {
-        let has_spaces = program.bytes().contains(&b' ');
-        let advice = "each uses no shell: give the program and each argument apart, or write sh -c '…' _ {}";
-        programs
-            .add_program(&program.0)
-            .map_err(|error| if has_spaces { error.hint(advice) } else { error })?;
+        programs.add_program(&program.0).map_err(|error| with_shell_hint(error, command))?;
     }
     programs.add_scripts(command.iter().map(|word| &*word.0));
+    Ok(())
+}
+
+fn with_shell_hint(error: Error, command: &[OsText]) -> Error {
+    let is_one_string = command.first().is_some_and(|program| program.bytes().contains(&b' '));
+    let has_operator = command.iter().any(|word| matches!(word.bytes(), b"|" | b">" | b">>" | b"<" | b"&&"));
+    let advice = r#"each uses no shell: give each argument apart, or write -- sh -c 'PROGRAM "$1" > "$2"' _ {} {.}.out"#;
+    if is_one_string || has_operator { error.hint(advice) } else { error }
+}
+
+pub fn prepare(list: &Path, command: Vec<OsText>, output: Output, runs_here: bool) -> Result<Prepared> {
+    let file = InputFile::find(list).map_err(|error| {
+        error.hint("the list is a file with an item on each line, as from: ls DIR/* > list")
+    })?;
+    let list = List::read(&file)?;
+    let mut programs = Programs::new(runs_here);
+    add_programs(&mut programs, &command)?;
     let spec = JobSpec {
+        checksum: Some(list.checksum()),
         commands: to_value(&Commands { command }),
         programs: programs.into_files(),
         ..JobSpec::new(KIND, vec![file], &(), output)
@@ -105,7 +116,11 @@ impl Execute for Each {
         let shown = shell_words::join(words.iter().map(|word| word.to_string_lossy()));
         let (mut piece, mut counters) = (unit.writer(), Counters::new());
         let run = Run::new("program", shown, command, OsStr::from_bytes(item), &self.stage, unit);
-        run.finish(&self.stage, unit, &mut counters, None, &mut |bytes| piece.write(bytes))?;
+        run.finish(&self.stage, unit, &mut counters, None, &mut |bytes| piece.write(bytes)).map_err(
+            |error| {
+                if error.kind == ErrorKind::Failed { with_shell_hint(error, &self.template) } else { error }
+            },
+        )?;
         Ok(Produced { piece: piece.finish()?, bytes: 0, counters })
     }
 }

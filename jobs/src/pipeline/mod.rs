@@ -14,10 +14,10 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use marla_common::Result;
 use marla_common::input::Input;
-use marla_common::job::{Counters, StageContext, UnitContext};
+use marla_common::job::{Counters, PlanContext, StageContext, UnitContext};
 use marla_common::piece::PieceWriter;
+use marla_common::{Result, fs};
 use marla_shuffle::{Merge, Ranges, Ties};
 use marla_splitter::{Chunk, Format};
 
@@ -27,6 +27,12 @@ pub use round::Start;
 pub use sort_check::SortedRecords;
 
 pub const MOST_REDUCERS: u32 = 100_000;
+
+/// Whether pieces may go once they are used. Not where another may well turn out damaged, or be added: all of them
+/// would then be made anew.
+fn may_drop_pieces(PlanContext { options, scratch, .. }: &PlanContext) -> bool {
+    options.faults.is_empty() && !options.rules.keep_going && !fs::is_networked(scratch)
+}
 
 /// One unit being run.
 pub struct Work<'a> {

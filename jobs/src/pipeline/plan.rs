@@ -116,8 +116,12 @@ impl Plan for Stages {
         match &*detail {
             Detail::Unpack { inputs, .. } => name(inputs[unit as usize].0).to_string(),
             Detail::Map { source, .. } | Detail::Sum { source, .. } => match source.locate(unit) {
-                Some((input, false, range)) => describe_range(&range, name(input)),
-                Some((input, true, range)) => describe_range(&range, name(input)) + ", unpacked",
+                // Only its worker knows where the chunk's first record starts.
+                Some((input, is_unpacked, range)) => format!(
+                    "about {}{}",
+                    describe_range(&range, name(input)),
+                    if is_unpacked { ", unpacked" } else { "" }
+                ),
                 None => format!("part {unit} of the step before"),
             },
             Detail::Reduce { order, .. } | Detail::Check { order, .. } => {

@@ -9,7 +9,7 @@ use marla_common::input::ReadAt;
 use marla_common::job::{MAP, PlanContext, REDUCE, Role, Stage, UNPACK, VERIFY};
 use marla_common::piece::{Pieces, digest};
 use marla_common::spec::JobSpec;
-use marla_common::{Error, IoContext, Result, StageIndex, Unit, checksum, fs, lock};
+use marla_common::{Error, IoContext, Result, StageIndex, Unit, checksum, lock};
 use marla_shuffle::Ranges;
 use marla_splitter::{Cutter, Survey};
 
@@ -17,7 +17,7 @@ use super::detail::Detail;
 use super::round::Round;
 use super::sort_check::{SortedRecords, Sum};
 use super::source::Source;
-use super::{Pipeline, Steps, assemble};
+use super::{Pipeline, Steps, assemble, may_drop_pieces};
 
 pub struct Stages {
     pub pipeline: Pipeline,
@@ -195,8 +195,7 @@ impl Stages {
         Ok(Some(output))
     }
 
-    /// Gives back the shuffle's disk and page cache before the output needs as much again. Not where a reducer's
-    /// piece may well turn out damaged, or a map may be added: every chunk would then be mapped anew.
+    /// Gives back the shuffle's disk and page cache before the output needs as much again.
     pub fn release_shuffle(
         &self,
         context: &PlanContext,
@@ -204,9 +203,8 @@ impl Stages {
         mapped: &Arc<Pieces>,
         order: &[u32],
     ) -> Result<()> {
-        let PlanContext { options, scratch, .. } = context;
-        if options.faults.is_empty() && !options.rules.keep_going && !fs::is_networked(scratch) {
-            round.mark_released(scratch, digest(mapped.all()), order)?;
+        if may_drop_pieces(context) {
+            round.mark_released(&context.scratch, digest(mapped.all()), order)?;
             let mapped = mapped.clone();
             // Beside the assembly, since it waits for whatever the disk has begun to write.
             drop(std::thread::Builder::new().spawn(move || mapped.release()));

@@ -61,13 +61,16 @@ pub fn find_program(name: &OsStr, folder: &Path) -> Result<PathBuf> {
 }
 
 /// On a worker this is a failure like any other: the program may be missing on this node alone.
-pub fn explain_failure_to_start(command: &Command, cause: &io::Error) -> Error {
+pub fn explain_failure_to_start(command: &Command, cause: &io::Error, node: &str) -> Error {
     let (program, folder) = (command.get_program(), command.get_current_dir().unwrap_or(Path::new("")));
     let error = match find_program(program, folder) {
         _ if !folder.is_dir() => {
             Error::failed(format!("this node does not see the folder {}", folder.display()))
         }
-        Err(error) => error,
+        Err(error) if !program.as_bytes().contains(&b'/') && !folder.join(program).is_file() => {
+error.hint(format!("it must be in the PATH of the worker on {node}, which may not be your shell's; or give its whole path"))
+}
+Err(error) => error,
         Ok(_) if cause.raw_os_error() == Some(rustix::io::Errno::NOEXEC.raw_os_error()) => Error::failed(
             format!("{} is not executable: it is no program, and has no #! line", program.display()),
         ),

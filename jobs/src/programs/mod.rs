@@ -113,7 +113,9 @@ impl<'a> Run<'a> {
         let ending = supervise(&mut self.command, input, output, &mut log, self.limits, unit.control);
         let accepted = &stage.manifest.options.ok_exits;
         let failure = match ending? {
-            Ending::Unstarted(error) => return Err(lookup::explain_failure_to_start(&self.command, &error)),
+            Ending::Unstarted(error) => {
+                return Err(lookup::explain_failure_to_start(&self.command, &error, &stage.node));
+            }
             Ending::Exited(status)
                 if status.code().is_some_and(|code| code == 0 || accepted.contains(&code)) =>
             {

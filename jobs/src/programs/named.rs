@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::lookup::{find_program, interpreter_line};
@@ -17,12 +17,18 @@ const SCRIPT_EXTENSIONS: [&str; 16] =
 pub struct Programs {
     /// Whether workers are on this machine, so that what is missing here is missing for them.
     runs_here: bool,
+    /// Where the commands will run.
+    folder: PathBuf,
     files: Vec<InputFile>,
 }
 
 impl Programs {
     pub fn new(runs_here: bool) -> Self {
-        Self { runs_here, files: Vec::new() }
+        Self::in_folder(Path::new(""), runs_here)
+    }
+
+    pub fn in_folder(folder: &Path, runs_here: bool) -> Self {
+        Self { runs_here, folder: folder.to_owned(), files: Vec::new() }
     }
 
     pub fn into_files(self) -> Vec<InputFile> {
@@ -34,7 +40,7 @@ impl Programs {
     }
 
     pub fn add_program(&mut self, name: &OsStr) -> Result<()> {
-        match find_program(name, Path::new("")) {
+        match find_program(name, &self.folder) {
             Ok(path) => self.add_file(&path),
             // A relative path is on the shared filesystem; the rest may be installed on the nodes alone.
             Err(error)
@@ -51,7 +57,7 @@ impl Programs {
     pub fn add_scripts<'a>(&mut self, words: impl IntoIterator<Item = &'a OsStr>) {
         let mut previous = OsStr::new("");
         for word in words {
-            let path = Path::new(word);
+            let path = &self.folder.join(word);
             let has_extension = path
                 .extension()
                 .is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)));

@@ -48,6 +48,26 @@ struct Settings {
     header_prefix: Option<OsText>,
 }
 
+/// As in `--mapper python3 map.py`.
+fn refuse_unquoted_script(inputs: &[PathBuf], commands: &Commands) -> Result<()> {
+    for (interpreter, extension) in [("python", "py"), ("python3", "py"), ("perl", "pl"), ("Rscript", "R")] {
+        let is_bare = [Some(&commands.mapper), commands.reducer.as_ref()]
+            .into_iter()
+            .flatten()
+            .any(|command| command.0 == interpreter);
+        if let Some(script) =
+            inputs.iter().skip(1).find(|path| is_bare && path.extension() == Some(extension.as_ref()))
+        {
+            return Err(Error::invalid(format!(
+                "{} is given as an input, and {interpreter} would run the data",
+                script.display()
+            ))
+            .hint(format!("quote the whole command: '{interpreter} {}'", script.display())));
+        }
+    }
+    Ok(())
+}
+
 pub fn prepare(request: Request, output: Output, runs_here: bool) -> Result<Prepared> {
     let Request { inputs, commands, reducers, format, chunk_size, no_header, header_prefix } = request;
     if commands.reducer.is_none() && (commands.combiner.is_some() || reducers.is_some_and(|count| count > 0))
@@ -59,6 +79,7 @@ pub fn prepare(request: Request, output: Output, runs_here: bool) -> Result<Prep
             Error::invalid("--reducers 0 would never run the --reducer").hint("leave one of them out")
         );
     }
+    refuse_unquoted_script(&inputs, &commands)?;
     let inputs = find_inputs(&inputs, Hidden::Markers)?;
     let mut programs = Programs::new(runs_here);
     for (flag, command) in [

@@ -46,24 +46,6 @@ fn place(value: &Value) -> Result<Option<Place>, String> {
     }
 }
 
-/// `w[0-2]:crash` is a crash of w0, w1 and w2.
-fn faults(value: &Value) -> Result<Vec<String>, String> {
-    let mut faults = Vec::new();
-    for fault in keys::texts(value)? {
-        let Some((before, (range, after))) =
-            fault.split_once('[').and_then(|(a, b)| Some((a, b.split_once(']')?)))
-        else {
-            faults.push(fault);
-            continue;
-        };
-        let bounds = range.split_once('-').and_then(|(low, high)| low.parse().ok().zip(high.parse().ok()));
-        let (low, high): (u16, u16) =
-            bounds.filter(|(low, high)| low <= high).ok_or("write a range of nodes as w[0-5]")?;
-        faults.extend((low..=high).map(|number| format!("{before}{number}{after}")));
-    }
-    Ok(faults)
-}
-
 pub(super) struct Reader<'a> {
     file: &'a TomlFile,
     folder: &'a Path,
@@ -129,7 +111,7 @@ impl<'a> Reader<'a> {
             watch: keys.take("watch", |value| {
                 keys::texts(value)?.try_into().map_err(|_| "it takes two classes of nodes".into())
             })?,
-            flags: self.flags(&mut keys, &workload.job)?,
+            flags: self.flags(&keys, &workload.job)?,
             workload,
             cluster,
             options: RunOptions::default(),
@@ -139,7 +121,7 @@ impl<'a> Reader<'a> {
         if self.is_simulated {
             self.ready_to_simulate(&keys, &mut setting)?
         } else {
-            self.check_run(&keys, &setting)?
+            self.ready_to_run(&keys, &mut setting)?
         }
         check_names(&keys, &setting).map(|()| Some(setting))
     }
@@ -198,9 +180,8 @@ impl<'a> Reader<'a> {
     }
 
     /// Every key that is left is a flag of the job.
-    fn flags(&self, keys: &mut Keys, job: &str) -> Result<Vec<String>> {
-        let mut values =
-            Vec::from_iter(keys.take("fault", faults)?.map(|all| ("fault".into(), Value::from(all))));
+    fn flags(&self, keys: &Keys, job: &str) -> Result<Vec<String>> {
+        let mut values = Vec::new();
         for (key, entry) in keys.untaken() {
             // These two are also read here, and not only by the child in the file's folder.
             let path = entry.value.as_str().filter(|_| key == "hosts" || key == "placement");
@@ -226,10 +207,20 @@ impl<'a> Reader<'a> {
         self.command_line.resolve(&setting.workload.job, &flags).map_err(|error| blame_flag(keys, error))
     }
 
-    fn check_run(&self, keys: &Keys, setting: &Setting) -> Result<()> {
+    fn ready_to_run(&self, keys: &Keys, setting: &mut Setting) -> Result<()> {
         let inputs = setting.workload.input_count();
         let arguments = setting.arguments(vec!["IN".to_owned(); inputs], vec!["--output=OUT".into()]);
-        self.command_line.check(&arguments).map_err(|error| blame_flag(keys, error))
+        self.command_line.check(&arguments).map_err(|error| blame_flag(keys, error))?;
+        let command = &setting.workload.command;
+        let blame =
+            |error| if command.is_empty() { blame_flag(keys, error) } else { keys.blame("command", error) };
+        let programs = self.command_line.programs(self.folder, &setting.flags, command).map_err(blame)?;
+        // Runs of another version of a program must not share a row with these.
+        let stamps: Vec<_> = programs.iter().map(|program| program.stamp).collect();
+        if !stamps.is_empty() {
+            setting.id = self.id(keys, &(&setting.id, stamps));
+        }
+        Ok(())
     }
 
     fn ready_to_simulate(&self, keys: &Keys, setting: &mut Setting) -> Result<()> {

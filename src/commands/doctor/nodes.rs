@@ -64,6 +64,7 @@ pub fn examine(
         },
         dir: JobDir::at(trial.join("job")),
         plan: Box::new(NoWork),
+        command: String::new(),
     };
     let (names, heard) = (workers.names(), Arc::new(Mutex::new(Vec::new())));
     let (hellos, failure) = block_on(gather(job, workers, patience, heard.clone()))?;

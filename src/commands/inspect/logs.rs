@@ -1,6 +1,6 @@
 //! `marla logs`: what went wrong under each of a job's masters, then what its programs wrote to stderr.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use marla_common::events::{Happening, Outcome, read_log};
@@ -17,13 +17,20 @@ pub fn show(job: &Path) -> Result<(), Failure> {
 }
 
 fn show_events(dir: &JobDir) -> Result<()> {
+    let mut shown = HashSet::new();
+    // A cause that comes again is cut to its first line.
+    let mut once = |cause: String| {
+        if shown.insert(cause.clone()) { cause } else { cause.lines().next().unwrap_or_default().to_owned() }
+    };
     for (epoch, path) in numbered(dir.path(), "events-") {
         let (mut nodes, mut stages, mut attempts) = (HashMap::new(), HashMap::new(), HashMap::new());
         for record in read_log(&std::fs::read(&path).doing("read", &path)?)? {
             let name = |node| nodes.get(&node).map_or("a node", String::as_str);
             let line = match record.happening {
-                Happening::Started { job, policy, .. } => {
-                    format!("run {} of {job} started, under {policy}", epoch.0)
+                Happening::Started { job, policy, command, .. } => {
+                    format!("run {} of {job} started, under {policy}\n    {command}", epoch.0)
+                        .trim_end()
+                        .to_owned()
                 }
                 Happening::Named { node, name } => {
                     nodes.insert(node, name);
@@ -40,7 +47,9 @@ fn show_events(dir: &JobDir) -> Result<()> {
                 }
                 Happening::Ended { attempt, outcome, cause } => {
                     match (attempts.remove(&attempt), outcome, cause) {
-                        (Some(task), Outcome::Failed, Some(cause)) => format!("{task} failed: {cause}"),
+                        (Some(task), Outcome::Failed, Some(cause)) => {
+                            format!("{task} failed: {}", once(cause))
+                        }
                         (Some(task), Outcome::Lost, Some(cause)) => format!("{task} was lost: {cause}"),
                         _ => continue,
                     }
@@ -50,7 +59,7 @@ fn show_events(dir: &JobDir) -> Result<()> {
                 }
                 Happening::Left { node, cause, .. } => format!("{} left: {cause}", name(node)),
                 Happening::Struck { node, strikes, cause, .. } => {
-                    format!("strike {strikes} for {}: {cause}", name(node))
+                    format!("strike {strikes} for {}: {}", name(node), once(cause))
                 }
                 Happening::Reopened { units, cause, .. } => {
                     format!("redoing {}: {cause}", counted(units, "unit"))

@@ -7,7 +7,7 @@ use marla_common::events::{Happening, JobStatus, Record};
 use marla_common::job_dir::{JobDir, numbered};
 use marla_common::report::{Fold, Report};
 use marla_common::system::host_name;
-use marla_common::text::shown;
+use marla_common::text::{first_few, shown};
 use marla_common::{Error, Result, fs};
 use marla_worker::{Client, Unreachable};
 
@@ -23,8 +23,17 @@ pub fn find(job: &Path) -> Result<JobDir> {
     if dir.last_epoch().0 > 0 {
         return Ok(dir);
     }
+    let beside =
+        dir.path().parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+    let mut others: Vec<_> = beside.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    others.sort();
+    let known = if others.is_empty() {
+        String::new()
+    } else {
+        format!("; that folder has {}", first_few(others, 10, ", "))
+    };
     Err(Error::invalid(format!("there is no job for {}: {} holds none", shown(job), shown(dir.path())))
-        .hint("give the path of the job's output, or its --job-dir"))
+        .hint(format!("give the path of the job's output, or its --job-dir{known}")))
 }
 
 /// `Unreachable::Refused` means that no master runs.

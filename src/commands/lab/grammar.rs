@@ -1,8 +1,13 @@
 //! `marla run`'s own grammar, as sweep files are checked against it.
 
+use std::path::Path;
+
 use clap::{Args, CommandFactory, FromArgMatches};
+use marla_common::input::InputFile;
 use marla_common::options::RunOptions;
+use marla_common::text::OsText;
 use marla_common::{Error, Result};
+use marla_jobs::{Programs, each};
 use marla_lab::experiment::CommandLine;
 
 use crate::cli::Cli;
@@ -46,6 +51,10 @@ impl CommandLine for Grammar {
     }
 
     fn flags(&self, job: &str, key: &str, value: &toml::Value) -> Result<Vec<String>> {
+        if ["title", "repeats", "seed"].contains(&key) {
+            return Err(Error::invalid(format!("{key} is the same for all runs"))
+                .hint("move it to the top of the file"));
+        }
         config::flags_for(self.job(job)?, key, value).map(|(_, flags)| flags)
     }
 
@@ -61,6 +70,20 @@ impl CommandLine for Grammar {
 
     fn check(&self, arguments: &[String]) -> Result<()> {
         self.marla.borrow_mut().try_get_matches_from_mut(arguments).map(drop).map_err(refusal)
+    }
+
+    fn programs(&self, folder: &Path, flags: &[String], command: &[String]) -> Result<Vec<InputFile>> {
+        let flags = || flags.iter().filter_map(|flag| flag.split_once('='));
+        let is_elsewhere =
+            flags().any(|flag| matches!(flag, ("--hosts" | "--slurm", _) | ("--workers", "0")));
+        let mut programs = Programs::in_folder(folder, !is_elsewhere);
+        for (flag, script) in
+            flags().filter(|(flag, _)| ["--mapper", "--combiner", "--reducer"].contains(flag))
+        {
+            programs.add_shell_command(flag, &OsText::new(script))?;
+        }
+        each::add_programs(&mut programs, &command.iter().map(OsText::new).collect::<Vec<_>>())?;
+        Ok(programs.into_files())
     }
 
     fn cores(&self) -> u32 {

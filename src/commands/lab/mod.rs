@@ -22,7 +22,7 @@ pub enum LabCommand {
         printf '[set]\\nsize = 2000\\n[grid]\\nworkers = [1, 2]\\ntasks-per-node = [1, 4]\\n' > grid.toml\n  \
         marla sweep grid.toml -o results")]
     Sweep(SweepArgs),
-    /// The same in virtual time, with the real scheduler and modelled nodes
+    /// Run a sweep in virtual time, with the real scheduler and modelled nodes
     #[command(after_help = "Example:\n  \
         printf '[set]\\nsize = 100000\\nmodel.rate = \"50MB\"\\n[grid]\\nworkers = [1, 2]\\n' > model.toml\n  \
         marla simulate model.toml -o simulated")]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use clap::{Args, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
 use marla_common::system::{host_name, own_program};
-use marla_common::text::{counted, grouped, shown, time};
+use marla_common::text::{counted, grouped, seconds, shown, time};
 use marla_common::wire::RELEASE;
 use marla_common::{Error, Result};
 use marla_lab::experiment::Purpose;
@@ -21,6 +21,7 @@ use crate::{console, machine};
 
 /// A batch log gets a plain line this often in place of a bar.
 const LOG_EVERY: Duration = Duration::from_secs(10);
+const MOST_MEANS_SHOWN: usize = 24;
 
 #[derive(Args)]
 pub struct SweepArgs {
@@ -60,8 +61,12 @@ fn sweep(purpose: Purpose, args: &SweepArgs) -> Result<(), Failure> {
     let (began, mut progress) = (Instant::now(), Progress::new(args.quiet));
     let ending = sweep.run(|news| progress.show(news));
     progress.bar.finish_and_clear();
-    let Ending { ran, failed, plots } = ending.map_err(Failure::after_start)?;
+    let Ending { ran, failed, plots, means } = ending.map_err(Failure::after_start)?;
     if !args.quiet {
+        for (setting, mode, mean) in means.iter().filter(|_| means.len() <= MOST_MEANS_SHOWN) {
+            console::say(&format!("{:>12}, {mode}: {setting}", seconds(*mean)));
+        }
+
         let verb = if purpose == Purpose::Sweep { "made" } else { "simulated" };
         let (runs, plots) = (counted(ran as u64, "run"), counted(plots.len() as u64, "plot"));
         let (took, folder) = (time(began.elapsed()), shown(&args.output));

@@ -18,6 +18,8 @@ pub use execute::executor;
 pub use joined::Joined;
 use layout::{Detail, Layout};
 
+use super::may_drop_pieces;
+
 /// Copied at once: small enough to stay in cache between the read and the write.
 const STEP: u64 = 8 * BLOCK;
 /// An assembled piece's offset is its part, then its first block.
@@ -33,10 +35,10 @@ fn path(root: &Path, part: Option<usize>) -> PathBuf {
 }
 
 /// Moving halves the page cache that a large output needs, and spares the disk its pieces. But moved bytes are lost
-/// if the output must be laid out anew: after `--keep-going`, or perhaps where an assembly has been cut short.
+/// if the output must be laid out anew, so only a job's first assembly moves them.
 fn may_move(context: &PlanContext) -> bool {
     let is_first = std::fs::read_dir(&context.staging).is_ok_and(|mut entries| entries.next().is_none());
-    is_first && !context.options.rules.keep_going && fs::punches_holes_cheaply(&context.scratch)
+    is_first && may_drop_pieces(context) && fs::punches_holes_cheaply(&context.scratch)
 }
 
 /// The stage that assembles `pieces`; or the commit, once `assembled` holds that stage.
@@ -47,7 +49,9 @@ pub fn next(
     partitions: Option<Vec<u32>>,
     assembled: &[Arc<Pieces>],
 ) -> Result<Step> {
-    let detail = Detail { is_folder: output.is_folder, partitions, moves: may_move(context) };
+    // The master may read reducers' pieces again, and their job has its shuffle's memory to give back.
+    let moves = partitions.is_none() && may_move(context);
+    let detail = Detail { is_folder: output.is_folder, partitions, moves };
     let basis = checksum(
         digest(pieces.all()),
         bytemuck::cast_slice(detail.partitions.as_deref().unwrap_or_default()),

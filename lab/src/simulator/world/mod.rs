@@ -161,7 +161,7 @@ impl<'a> World<'a> {
     fn gather(&mut self) {
         let policy = self.scene.options.rules.policy.name().into();
         let (version, job, faults) = (events::VERSION, String::new(), Vec::new());
-        self.log(Happening::Started { version, job, policy, emulated: true, faults });
+        self.log(Happening::Started { version, job, policy, emulated: true, faults, command: String::new() });
         self.feed(None, Event::Starting(1));
         for (id, node) in self.ids().zip(&self.scene.cluster.nodes) {
             let ranked = self.scene.ranks.as_ref().map(|ranks| ranks[id.index()]);
