@@ -203,7 +203,8 @@ fn bytes_that_assembly_has_moved_outlast_its_journal_and_are_mapped_anew_only_if
 fn a_large_output_costs_no_redo_but_that_of_a_damaged_piece() {
     let sandbox = Sandbox::new();
     sandbox.ok("gen text --bytes 40MB -o text");
-    sandbox.shell("for movie in $(seq 24); do echo $movie:$(seq -s, -f %.0f_3 100000); done > movies");
+    sandbox
+        .shell("for movie in $(seq 24); do echo $movie:$(seq -s, -f ${movie}x%.0f_3 100000); done > movies");
     // The master reads k-means's output to decide whether to go on, also after assembly.
     for job in ["k-means movies --iterations 1 --reducers 1", "stream text --mapper cat"] {
         sandbox.ok(&format!("run {job} -o out --overwrite --workers 3 --report r.json"));
