@@ -25,7 +25,9 @@ pub fn explain(arguments: &[OsString], error: &clap::Error) -> Option<Error> {
         (ErrorKind::UnknownArgument, ["run", "each"]) => {
             let extra = Some(error.get(ContextKind::InvalidArg)?.to_string())
                 .filter(|word| !word.starts_with('-'))?;
-            Some(Error::invalid(format!("each takes one list, and `{extra}` is a second")).hint("put the items in a file and -- before the program: ls *.dat > list; marla run each list -o OUT -- PROGRAM {}"))
+            let hint = "put the items in a file and -- before the program: \
+                ls *.dat > list; marla run each list -o OUT -- PROGRAM {}";
+            Some(Error::invalid(format!("each takes one list, and `{extra}` is a second")).hint(hint))
         }
         _ => None,
     }

@@ -44,7 +44,8 @@ async fn guard(State(contact): State<Arc<Contact>>, mut request: Request, next: 
     if !is(bearer, &contact.token) {
         // Addresses end up in histories and logs, so only the page's token is taken from one.
         if !is(bearer.or(views::parameter(request.uri(), "token")), &contact.page.token) {
-            let words = "this needs a token, as in /status?token=TOKEN; marla status prints the page's address with its own\n";
+            let words = "this needs a token, as in /status?token=TOKEN; \
+                marla status prints the page's address with its own\n";
             return (StatusCode::UNAUTHORIZED, words).into_response();
         }
         if request.method() != Method::GET || !views::PATHS.contains(&request.uri().path()) {

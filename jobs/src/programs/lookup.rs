@@ -68,9 +68,10 @@ pub fn explain_failure_to_start(command: &Command, cause: &io::Error, node: &str
             Error::failed(format!("this node does not see the folder {}", folder.display()))
         }
         Err(error) if !program.as_bytes().contains(&b'/') && !folder.join(program).is_file() => {
-error.hint(format!("it must be in the PATH of the worker on {node}, which may not be your shell's; or give its whole path"))
-}
-Err(error) => error,
+            let hint = format!("it must be in the PATH of the worker on {node}, which may not be yours");
+            error.hint(hint + "; or give its whole path")
+        }
+        Err(error) => error,
         Ok(_) if cause.raw_os_error() == Some(rustix::io::Errno::NOEXEC.raw_os_error()) => Error::failed(
             format!("{} is not executable: it is no program, and has no #! line", program.display()),
         ),
