@@ -9,6 +9,16 @@ use crate::vector::{MOST_LANES, Vector};
 /// Whole vectors in a row of the tile.
 pub const WIDTH: usize = 2;
 
+/// On Intel's processors, 512-bit blends share their two ports with the multiply-adds.
+pub fn pays<V: Vector>() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if size_of::<V>() == 64 {
+        // Only AMD's have it.
+        return V::ODD_TILE_ROWS > 0 && is_x86_feature_detected!("sse4a");
+    }
+    V::ODD_TILE_ROWS > 0
+}
+
 struct OddTile<const ROWS: usize>;
 
 impl<V: Vector, const ROWS: usize> Routine<V> for OddTile<ROWS> {
@@ -69,6 +79,6 @@ pub fn routine<V: Vector>(rows: usize) -> Compiled<V::Real> {
             }
         )*};
     }
-    tiles!(1 2 3 4 5);
+    tiles!(1 2 3 4 5 6 7 8);
     unreachable!("no odd tile has {rows} rows")
 }

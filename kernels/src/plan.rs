@@ -46,7 +46,7 @@ pub fn cover<V: Vector>(shape: Shape) -> Vec<Stack<V::Real>> {
     let widest = if packed { V::PACKED_WIDTH } else { V::TILE_ROWS.len() };
     let odd = n % V::LANES == 1;
     // An odd tile must not leave a panel of one vector, which is bound by its loads.
-    let odd_tiles = odd && V::ODD_TILE_ROWS > 0 && !packed && !matches!(n / V::LANES, 0 | 1 | 3);
+    let odd_tiles = odd && odd_tile::pays::<V>() && !packed && !matches!(n / V::LANES, 0 | 1 | 3);
     let odd_column = odd && !odd_tiles && has_columns::<V>(shape);
     let tiled = if odd_tiles { n - 1 - odd_tile::WIDTH * V::LANES } else { n - usize::from(odd_column) };
     let mut start = 0;

@@ -13,12 +13,12 @@ const SCALAR_TILES: &[usize] = &[8, 4, 4];
 vector! {
     F32x16(__m512) = [f32; 16], "avx512f", AVX512_TILES, narrower F32x8, column F32x8,
     _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_add_ps, _mm512_fmadd_ps,
-    |x| _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(x, x)
+    |x| _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(x, x), in_order zmm_reg, odd_tile_rows 8
 }
 vector! {
     F64x8(__m512d) = [f64; 8], "avx512f", AVX512_TILES, narrower F64x4, column F64x4,
     _mm512_set1_pd, _mm512_loadu_pd, _mm512_storeu_pd, _mm512_add_pd, _mm512_fmadd_pd,
-    |x| _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(x, x)
+    |x| _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(x, x), in_order zmm_reg, odd_tile_rows 8
 }
 vector! {
     F32x8(__m256) = [f32; 8], "avx2,fma", AVX2_TILES, narrower F32x4, column F32x8,
