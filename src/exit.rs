@@ -6,6 +6,9 @@ use marla_common::{Error, ErrorKind};
 
 use crate::console;
 
+/// The reason for a stop by Ctrl-C, which has an exit status of its own.
+pub const CTRL_C: &str = "interrupted";
+
 pub struct Failure {
     error: Error,
     status: u8,
@@ -19,11 +22,12 @@ impl Failure {
     const INTERRUPTED: u8 = 130;
 
     fn new(error: Error, otherwise: u8) -> Self {
-        Self {
-            status: if error.kind == ErrorKind::Stopped { Self::RESUMABLE } else { otherwise },
-            error,
-            label: String::new(),
-        }
+        let status = match error.kind {
+            ErrorKind::Stopped if error.message == CTRL_C => Self::INTERRUPTED,
+            ErrorKind::Stopped => Self::RESUMABLE,
+            _ => otherwise,
+        };
+        Self { error, status, label: String::new() }
     }
 
     pub fn before_start(error: Error) -> Self {
@@ -32,10 +36,6 @@ impl Failure {
 
     pub fn after_start(error: Error) -> Self {
         Self::new(error, Self::FAILED)
-    }
-
-    pub fn interrupted(error: Error) -> Self {
-        Self { error, status: Self::INTERRUPTED, label: String::new() }
     }
 
     /// Puts `label` in front of each line.

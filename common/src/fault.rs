@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::name_ranges::{self, MOST_NAMES};
 use crate::text::parse_time;
 
 pub const MASTER: &str = "master";
@@ -64,17 +65,9 @@ impl FromStr for Fault {
 
 /// `w[0-2]:crash` is a crash of w0, w1 and w2.
 pub fn parse_faults(text: &str) -> Result<Vec<Fault>, String> {
-    let Some((before, (range, after))) =
-        text.split_once('[').and_then(|(a, b)| Some((a, b.split_once(']')?)))
-    else {
-        return Ok(vec![text.parse()?]);
-    };
-    let (first, last) = range.split_once('-').unwrap_or((range, range));
-    let bounds = first.parse::<u16>().ok().zip(last.parse().ok());
-    let (low, high) = bounds.filter(|(low, high)| low <= high).ok_or("write a range of nodes as w[0-5]")?;
-    (low..=high)
-        .map(|number| format!("{before}{number:0width$}{after}", width = first.len()).parse())
-        .collect()
+    let faults = name_ranges::expand(text, MOST_NAMES)
+        .map_err(|why| format!("it {why}; write a range of nodes as w[0-5]"))?;
+    faults.iter().map(|fault| fault.parse()).collect()
 }
 
 fn parse_kind(text: &str) -> Result<FaultKind, String> {
@@ -129,6 +122,16 @@ mod tests {
         );
         assert_eq!(parse("master:crash@40%"), (FaultKind::Crash, When::Progress(0.4)));
         assert_eq!(parse("w0:drop=1@2s"), (FaultKind::Drop(1.0), When::After(Duration::from_secs(2))));
+    }
+
+    #[test]
+    fn nodes_are_named_as_in_a_list_of_hosts() {
+        let faults = parse_faults("r[1-2]n[09-10,3]:crash@attempt=1-3").unwrap();
+        let nodes: Vec<_> = faults.iter().map(|fault| fault.node.as_str()).collect();
+        assert_eq!(nodes, ["r1n09", "r1n10", "r1n3", "r2n09", "r2n10", "r2n3"]);
+        for text in ["w[0-:crash", "w[]:crash", "w[2-1]:crash", "w[0-4000000000]:crash"] {
+            assert!(parse_faults(text).unwrap_err().contains("w[0-5]"), "{text}");
+        }
     }
 
     #[test]

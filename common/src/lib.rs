@@ -14,6 +14,7 @@ pub mod ids;
 pub mod input;
 pub mod job;
 pub mod job_dir;
+pub mod name_ranges;
 pub mod options;
 pub mod piece;
 pub mod placement;

@@ -17,7 +17,6 @@ use marla_common::Error;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::exit::Failure;
-use signals::caught;
 
 /// Runs `work` on this thread. Whatever is still stuck on a file afterwards is not waited for.
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {

@@ -13,8 +13,7 @@ use marla_jobs::{Prepared, each};
 use marla_master::{Ending, Job, Master, Opened};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::signals::{self, INTERRUPTED};
-use super::{block_on, side_file};
+use super::{block_on, side_file, signals};
 use crate::console::Console;
 use crate::exit::Failure;
 use crate::launch::{self, Launch, Workers};
@@ -41,11 +40,9 @@ pub fn run_job(
     }
     match result.and(reported) {
         Ok(()) => Ok(()),
-        Err(error) if error.kind == ErrorKind::Stopped && error.message == INTERRUPTED => {
-            Err(Failure::interrupted(error))
+        Err(error) if error.kind == ErrorKind::Stopped || error.hint.is_some() => {
+            Err(Failure::after_start(error))
         }
-        Err(error) if error.kind == ErrorKind::Stopped => Err(Failure::after_start(error)),
-        Err(error) if error.hint.is_some() => Err(Failure::after_start(error)),
         Err(error) => {
             let rest = if may_keep_going { ", and --keep-going runs the other items" } else { "" };
             let hint =

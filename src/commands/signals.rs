@@ -4,7 +4,7 @@ use marla_common::Error;
 use marla_master::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub const INTERRUPTED: &str = "interrupted";
+use crate::exit::CTRL_C;
 
 /// Catches the signal from now on, and resolves when it comes.
 pub fn caught(kind: SignalKind) -> impl Future<Output = ()> {
@@ -38,7 +38,7 @@ pub fn stop_request() -> impl Future<Output = &'static str> {
     };
     async {
         tokio::select! {
-            () = interrupt => INTERRUPTED,
+            () = interrupt => CTRL_C,
             () = terminate => "stopped by SIGTERM",
             // What batch systems are told to send ahead of a time limit.
             () = warning => "stopped by SIGUSR1",

@@ -14,7 +14,8 @@ use marla_worker::Worker;
 use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 use tokio::signal::unix::SignalKind;
 
-use super::{block_on, caught};
+use super::block_on;
+use super::signals::caught;
 use crate::exit::Failure;
 use crate::{console, machine, rust_jobs};
 

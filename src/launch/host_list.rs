@@ -5,12 +5,12 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use marla_common::fault::MASTER;
+use marla_common::name_ranges::{self, MOST_NAMES};
 use marla_common::options::MOST_CORES;
 use marla_common::system::host_name;
-use marla_common::text::{grouped, shown};
+use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result};
 
-const MOST_HOSTS: usize = 100_000;
 const EXAMPLE: &str = "write names and ranges, such as login2,node[01-16,20]";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,43 +44,18 @@ pub fn expand(list: &str) -> Result<Vec<String>> {
     };
     let mut names = Vec::new();
     for pattern in list.split(is_separator).filter(|pattern| !pattern.is_empty()) {
-        let expanded = expand_one(pattern, MOST_HOSTS - names.len());
+        let expanded = expand_one(pattern, MOST_NAMES - names.len());
         names.extend(expanded.map_err(|why| Error::invalid(format!("`{pattern}` {why}")).hint(EXAMPLE))?);
     }
     Ok(names)
 }
 
 fn expand_one(pattern: &str, room: usize) -> Result<Vec<String>, String> {
-    let too_many = || format!("makes more than {} hosts", grouped(MOST_HOSTS as u64));
-    let (mut names, mut rest) = (vec![String::new()], pattern);
-    while let Some((before, after)) = rest.split_once('[') {
-        let (ranges, after) = after.split_once(']').ok_or("has a [ that is never closed")?;
-        let mut numbers = Vec::new();
-        for range in ranges.split(',').map(str::trim) {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let bounds = first.parse::<u32>().ok().zip(last.parse::<u32>().ok());
-            let (low, high) = bounds
-                .filter(|(low, high)| low <= high)
-                .ok_or_else(|| format!("has `{range}`, which is neither a number nor a rising range"))?;
-            if (numbers.len() + (high - low) as usize + 1).saturating_mul(names.len()) > room {
-                return Err(too_many());
-            }
-            numbers.extend((low..=high).map(|number| format!("{number:0width$}", width = first.len())));
-        }
-        names = (names.iter())
-            .flat_map(|name| numbers.iter().map(move |number| format!("{name}{before}{number}")))
-            .collect();
-        rest = after;
-    }
-    names.iter_mut().for_each(|name| name.push_str(rest));
+    let names = name_ranges::expand(pattern, room)?;
     // ssh would take a leading dash for an option, and may hand the name to a shell in a ProxyCommand.
     let is_plain = |character: char| character.is_alphanumeric() || "-._@:%+".contains(character);
     let is_sound = |part: &str| !part.is_empty() && !part.starts_with('-') && part.chars().all(is_plain);
-    match names[0].split('@').all(is_sound) {
-        true if names.len() > room => Err(too_many()),
-        true => Ok(names),
-        false => Err("is not a host's name".into()),
-    }
+    if names[0].split('@').all(is_sound) { Ok(names) } else { Err("is not a host's name".into()) }
 }
 
 /// A host that is named again is one host, with the cores of all its mentions.

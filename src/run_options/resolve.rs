@@ -42,18 +42,25 @@ impl Traits {
 }
 
 impl RunArgs {
+    /// Those that the flags ask for, where no cluster file does.
+    pub fn workers(&self) -> Result<Workers> {
+        match self.workers {
+            Some(count) => Ok(Workers::Local(LocalWorker::sharing_cores(count))),
+            None => self.launch.choose(),
+        }
+    }
+
     pub fn resolve(&self, traits: Traits) -> Result<(RunOptions, Workers)> {
         let (mut cluster, mut racks) = (None, BTreeMap::new());
-        let workers = match (self.cluster.as_deref().map(cluster_file::load).transpose()?, self.workers) {
-            (Some(Described::Emulated(emulated)), _) => {
+        let workers = match self.cluster.as_deref().map(cluster_file::load).transpose()? {
+            Some(Described::Emulated(emulated)) => {
                 Workers::Local(LocalWorker::emulating(cluster.insert(emulated)))
             }
-            (Some(Described::Real { hosts, racks: known }), _) => {
+            Some(Described::Real { hosts, racks: known }) => {
                 racks = known;
                 self.launch.over_ssh(hosts)?
             }
-            (None, Some(count)) => Workers::Local(LocalWorker::sharing_cores(count)),
-            (None, None) => self.launch.choose()?,
+            None => self.workers()?,
         };
         let names = workers.names();
         self.check_faults(&names)?;

@@ -151,7 +151,7 @@ fn the_simulator_cuts_and_places_inputs_as_the_jobs_do() {
 
 #[test]
 fn a_sweep_that_is_killed_repeats_no_finished_run() {
-    for signal in [Signal::KILL, Signal::INT] {
+    for (signal, status) in [(Signal::KILL, -9), (Signal::INT, 130), (Signal::TERM, 75), (Signal::USR1, 75)] {
         let sandbox = Sandbox::new();
         // Each run counts itself, and the fourth waits for as long as `hold` exists.
         let program = "echo >> ran; while [ -e hold ] && [ $(wc -l < ran) = 4 ]; do sleep 0.01; done";
@@ -162,7 +162,7 @@ fn a_sweep_that_is_killed_repeats_no_finished_run() {
         wait_until("the fourth run", || std::fs::read(sandbox.path("ran")).is_ok_and(|ran| ran.len() == 4));
         sandbox.run("sweep grid.toml -o out").exits(2).says("another sweep is running");
         sweep.signal(signal);
-        sweep.wait().exits(if signal == Signal::INT { 130 } else { -9 });
+        sweep.wait().exits(status);
         wait_until("its run to end with it", || sandbox.processes().is_empty());
         sandbox.write(
             "out/runs.jsonl",

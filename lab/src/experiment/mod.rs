@@ -13,6 +13,7 @@ pub(crate) mod workload;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use marla_common::input::InputFile;
 use marla_common::options::RunOptions;
 use marla_common::text::grouped;
 use marla_common::{Error, IoContext, Result};
@@ -24,7 +25,6 @@ use crate::toml_file::TomlFile;
 pub(crate) use fit::read_report;
 use grid::Grid;
 pub(crate) use grid::{Axis, Choice};
-use marla_common::input::InputFile;
 use plot::Plot;
 use reader::Reader;
 use setting::Setting;
@@ -55,6 +55,7 @@ pub trait CommandLine {
 
     /// The programs and scripts that a run in `folder` would use, if it can.
     fn programs(&self, folder: &Path, flags: &[String], command: &[String]) -> Result<Vec<InputFile>>;
+
     /// The cores that local workers share.
     fn cores(&self) -> u32;
 }
@@ -98,12 +99,12 @@ pub struct Experiment {
 impl Experiment {
     pub fn read(path: &Path, purpose: Purpose, command_line: &dyn CommandLine) -> Result<Self> {
         let file = TomlFile::read(path)?;
-        let is_cluster = file.parse::<toml::Table>()?.contains_key("nodes");
+        let is_cluster = || file.parse::<toml::Table>().is_ok_and(|table| table.contains_key("nodes"));
         let as_cluster = |error: Error| {
             error.hint("this is a cluster file; a sweep file names it under [set], as cluster = \"FILE\"")
         };
         let written: Written =
-            file.parse().map_err(|error| if is_cluster { as_cluster(error) } else { error })?;
+            file.parse().map_err(|error| if is_cluster() { as_cluster(error) } else { error })?;
         let folder = std::path::absolute(path).doing("read", path)?.with_file_name("");
         let mut grid = Grid::read(&file, purpose)?;
         let (repeats, at) = written.repeats.map_or((3, 0), |count| (*count.get_ref(), count.span().start));

@@ -15,9 +15,8 @@ use marla_common::text::{OsText, size};
 use marla_common::wire::Hello;
 use marla_common::{Epoch, Error, Result, Unit, lock};
 use marla_master::{Job, Master, Opened};
-use tokio::signal::unix::SignalKind;
 
-use crate::commands::{block_on, caught};
+use crate::commands::{block_on, signals};
 use crate::exit::Failure;
 use crate::launch::{Launch, Workers};
 use crate::run_options::EVERY_INTERFACE;
@@ -95,7 +94,7 @@ async fn gather(
     patience: Duration,
     heard: Arc<Mutex<Vec<String>>>,
 ) -> Result<(Vec<Hello>, Option<Error>), Failure> {
-    let (interrupt, terminate) = (caught(SignalKind::interrupt()), caught(SignalKind::terminate()));
+    let stop = signals::stop_request();
     let (dir, lease) = (job.dir.clone(), job.options.rules.lease);
     let Opened::Ready(master) =
         Master::open(job, Epoch(0), Arc::new(|_| ())).map_err(Failure::before_start)?
@@ -116,19 +115,18 @@ async fn gather(
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     };
-    let was_interrupted = tokio::select! {
-        () = settled => false,
-        () = interrupt => true,
-        () = terminate => true,
+    let stopped = tokio::select! {
+        () = settled => None,
+        reason = stop => Some(reason),
     };
     let (has_failed, mut hellos) = (handle.is_closing(), handle.hellos());
-    handle.stop(Error::stopped("interrupted"));
+    handle.stop(Error::stopped(stopped.unwrap_or("the check is over")));
     let reason = running.await.ok().and_then(|ending| ending.result.err());
     launched.end().await;
     hellos.sort_by(|a, b| a.name.cmp(&b.name));
-    match reason {
-        Some(reason) if was_interrupted => Err(Failure::interrupted(reason)),
-        reason => Ok((hellos, reason.filter(|_| has_failed))),
+    match stopped {
+        Some(reason) => Err(Failure::after_start(Error::stopped(reason))),
+        None => Ok((hellos, reason.filter(|_| has_failed))),
     }
 }
 

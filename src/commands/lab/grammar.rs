@@ -43,6 +43,15 @@ impl Grammar {
                 .hint(format!("the jobs are {}", names.join(", ")))
         })
     }
+
+    fn run_args(&self, flags: &[String]) -> Result<RunArgs> {
+        let is_run_option = |flag: &&String| {
+            let name = flag.trim_start_matches('-').split('=').next();
+            self.run_options.get_arguments().any(|arg| arg.get_long() == name)
+        };
+        let matches = self.run_options.clone().try_get_matches_from(flags.iter().filter(is_run_option));
+        matches.and_then(|matches| RunArgs::from_arg_matches(&matches)).map_err(refusal)
+    }
 }
 
 impl CommandLine for Grammar {
@@ -59,13 +68,7 @@ impl CommandLine for Grammar {
     }
 
     fn resolve(&self, job: &str, flags: &[String]) -> Result<RunOptions> {
-        let is_run_option = |flag: &&String| {
-            let name = flag.trim_start_matches('-').split('=').next();
-            self.run_options.get_arguments().any(|arg| arg.get_long() == name)
-        };
-        let matches = self.run_options.clone().try_get_matches_from(flags.iter().filter(is_run_option));
-        let args = matches.and_then(|matches| RunArgs::from_arg_matches(&matches)).map_err(refusal)?;
-        args.resolve(Traits::of(job)).map(|(options, _)| options)
+        self.run_args(flags)?.resolve(Traits::of(job)).map(|(options, _)| options)
     }
 
     fn check(&self, arguments: &[String]) -> Result<()> {
@@ -73,12 +76,11 @@ impl CommandLine for Grammar {
     }
 
     fn programs(&self, folder: &Path, flags: &[String], command: &[String]) -> Result<Vec<InputFile>> {
-        let flags = || flags.iter().filter_map(|flag| flag.split_once('='));
-        let is_elsewhere =
-            flags().any(|flag| matches!(flag, ("--hosts" | "--slurm", _) | ("--workers", "0")));
-        let mut programs = Programs::in_folder(folder, !is_elsewhere);
+        let runs_here = self.run_args(flags)?.workers()?.include_this_machine();
+        let mut programs = Programs::in_folder(folder, runs_here);
+        let values = flags.iter().filter_map(|flag| flag.split_once('='));
         for (flag, script) in
-            flags().filter(|(flag, _)| ["--mapper", "--combiner", "--reducer"].contains(flag))
+            values.filter(|(flag, _)| ["--mapper", "--combiner", "--reducer"].contains(flag))
         {
             programs.add_shell_command(flag, &OsText::new(script))?;
         }

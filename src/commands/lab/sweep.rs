@@ -12,10 +12,9 @@ use marla_common::wire::RELEASE;
 use marla_common::{Error, Result};
 use marla_lab::experiment::Purpose;
 use marla_lab::sweep::{Ending, Machine, News, Request, Sweep};
-use tokio::signal::unix::SignalKind;
 
 use super::read;
-use crate::commands::{block_on, caught};
+use crate::commands::{block_on, signals};
 use crate::exit::Failure;
 use crate::{console, machine};
 
@@ -40,11 +39,10 @@ pub struct SweepArgs {
 
 pub fn run(purpose: Purpose, args: SweepArgs) -> Result<(), Failure> {
     block_on(async {
-        let (interrupt, terminate) = (caught(SignalKind::interrupt()), caught(SignalKind::terminate()));
+        let stop = signals::stop_request();
         tokio::select! {
             biased;
-            () = interrupt => Err(Failure::interrupted(Error::resumable("interrupted"))),
-            () = terminate => Err(Failure::after_start(Error::resumable("stopped by SIGTERM"))),
+            reason = stop => Err(Failure::after_start(Error::resumable(reason))),
             ended = tokio::task::spawn_blocking(move || sweep(purpose, &args)) => {
                 ended.map_err(|error| Failure::after_start(Error::failed(error.to_string())))?
             }
