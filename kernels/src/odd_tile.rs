@@ -1,31 +1,32 @@
-//! A tile of two vectors and one odd column, such as the 33rd of 33.
+//! A tile of whole vectors and a few odd columns, such as the 33rd of 33.
 //!
-//! A tile has each row's factor in a register anyway. Blended into one vector, a row to a lane, they give the
-//! odd column for a single multiply-add per step. That pays only where blends have ports of their own.
+//! A tile has each row's factor in a register anyway. Blended into one vector, a row to a group of lanes, they give
+//! the odd columns of several rows for a single multiply-add per step. That pays only where blends have ports of
+//! their own.
 
 use crate::routine::{Compiled, Operands, Routine};
 use crate::vector::{MOST_LANES, Vector};
 
-/// Whole vectors in a row of the tile.
-pub const WIDTH: usize = 2;
+/// A tile of one vector is bound by its loads.
+const LEAST_WIDTH: usize = 2;
+/// With more rows and several odd columns, the compiler leaves the sums in memory.
+const MOST_GROUPED_ROWS: usize = 6;
+/// The most vectors that a tile's odd columns fill: each holds at least two rows.
+const MOST_ODD_SUMS: usize = MOST_GROUPED_ROWS / 2;
 
-/// On Intel's processors, 512-bit blends share their two ports with the multiply-adds.
-pub fn pays<V: Vector>() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    if size_of::<V>() == 64 {
-        // Only AMD's have it.
-        return V::ODD_TILE_ROWS > 0 && is_x86_feature_detected!("sse4a");
-    }
-    V::ODD_TILE_ROWS > 0
-}
+/// `ROWS` rows of `WIDTH` vectors and `ODD` columns, which end where a vector at `last` would.
+struct OddTile<const ROWS: usize, const WIDTH: usize, const ODD: usize>;
 
-struct OddTile<const ROWS: usize>;
-
-impl<V: Vector, const ROWS: usize> Routine<V> for OddTile<ROWS> {
+impl<V: Vector, const ROWS: usize, const WIDTH: usize, const ODD: usize> Routine<V>
+    for OddTile<ROWS, WIDTH, ODD>
+{
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
     unsafe fn run(operands: &Operands<V::Real>) -> bool {
-        let Operands { a, b, c, k, n, b_stride, tiles, count, steps, .. } = *operands;
+        let Operands { a, b, c, k, n, b_stride, last, tiles, count, steps, .. } = *operands;
+        // Three odd columns are done as four, and five as eight: some are computed twice.
+        let first_odd = if ODD < 4 { WIDTH * V::LANES } else { last + V::LANES - ODD };
+        let rows_per_sum = V::LANES / ODD;
         // SAFETY: the caller vouches for the CPU and for the tiles, and no pointer leaves them.
         unsafe {
             std::hint::assert_unchecked(k > 0);
@@ -36,29 +37,53 @@ impl<V: Vector, const ROWS: usize> Routine<V> for OddTile<ROWS> {
                     operands.fetch_ahead(tile, ROWS);
                     let a = a.add(product * steps[0] + tile * ROWS * k);
                     let c = c.add(product * steps[2] + tile * ROWS * n);
-                    let (mut sums, mut odd) = ([[V::zero(); WIDTH]; ROWS], V::zero());
+                    let (mut sums, mut odd) = ([[V::zero(); WIDTH]; ROWS], [V::zero(); MOST_ODD_SUMS]);
                     for p in 0..k {
                         let b = b.add(p * b_stride);
-                        let row = [V::load(b), V::load(b.add(V::LANES))];
-                        let mut factors = V::zero();
+                        let (mut row, mut odd_row, mut factors) = ([V::zero(); WIDTH], V::zero(), V::zero());
+                        for w in 0..WIDTH {
+                            row[w] = V::load(b.add(w * V::LANES));
+                        }
                         for r in 0..ROWS {
                             let factor = V::splat(*a.add(r * k + p)).in_order();
                             for w in 0..WIDTH {
                                 sums[r][w] = factor.mul_add(row[w], sums[r][w]).in_order();
                             }
-                            factors = if r == 0 { factor } else { factors.with_lane(r, factor).in_order() };
+                            let (sum, group) = (r / rows_per_sum, r % rows_per_sum);
+                            factors = if group == 0 {
+                                factor
+                            } else {
+                                factors.with_group::<ODD>(group, factor.in_order()).in_order()
+                            };
+                            if group + 1 == rows_per_sum || r + 1 == ROWS {
+                                if sum == 0 {
+                                    odd_row = V::repeat::<ODD>(b.add(first_odd));
+                                }
+                                odd[sum] = factors.mul_add(odd_row, odd[sum]).in_order();
+                            }
                         }
-                        odd = factors.mul_add(V::splat(*b.add(WIDTH * V::LANES)), odd).in_order();
                     }
-                    let mut lanes: [V::Real; MOST_LANES] = bytemuck::Zeroable::zeroed();
-                    odd.store(lanes.as_mut_ptr());
-                    let mut total = odd;
+                    let mut total = odd[0];
+                    for sum in 0..ROWS.div_ceil(rows_per_sum) {
+                        let mut lanes: [V::Real; MOST_LANES] = bytemuck::Zeroable::zeroed();
+                        odd[sum].in_order().store(lanes.as_mut_ptr());
+                        for group in 0..rows_per_sum.min(ROWS - sum * rows_per_sum) {
+                            let to = c.add((sum * rows_per_sum + group) * n + first_odd);
+                            to.copy_from_nonoverlapping(lanes.as_ptr().add(group * ODD), ODD);
+                        }
+                        if sum > 0 {
+                            total = total.add(odd[sum]);
+                        }
+                    }
                     for r in 0..ROWS {
+                        let mut row_total = sums[r][0];
                         for w in 0..WIDTH {
                             sums[r][w].store(c.add(r * n + w * V::LANES));
+                            if w > 0 {
+                                row_total = row_total.add(sums[r][w]);
+                            }
                         }
-                        *c.add(r * n + WIDTH * V::LANES) = lanes[r];
-                        total = total.add(sums[r][0].add(sums[r][1]));
+                        total = total.add(row_total);
                     }
                     suspect |= total.has_nan();
                 }
@@ -68,17 +93,33 @@ impl<V: Vector, const ROWS: usize> Routine<V> for OddTile<ROWS> {
     }
 }
 
-/// The loop for tiles of this height, which must be within `V::ODD_TILE_ROWS`.
-pub fn routine<V: Vector>(rows: usize) -> Compiled<V::Real> {
+/// The most rows in a tile of this many vectors and odd columns; 0 where there is no such tile.
+pub const fn most_rows<V: Vector>(width: usize, odd: usize) -> usize {
+    let is_known = LEAST_WIDTH <= width && width < LEAST_WIDTH + V::ODD_TILE_ROWS.len();
+    if !is_known || odd == 0 || odd > V::MOST_ODD_COLUMNS {
+        return 0;
+    }
+    let rows = V::ODD_TILE_ROWS[width - LEAST_WIDTH];
+    if odd > 1 && rows > MOST_GROUPED_ROWS { MOST_GROUPED_ROWS } else { rows }
+}
+
+/// The loop for tiles of this size, which must be within `most_rows`.
+pub fn routine<V: Vector>(rows: usize, width: usize, odd: usize) -> Compiled<V::Real> {
     macro_rules! tiles {
-        ($($rows:literal)*) => {$(
-            if const { $rows <= V::ODD_TILE_ROWS } {
-                if rows == $rows {
-                    return V::run::<OddTile<$rows>>;
+        ($($width:literal)*) => {$(
+            tiles!($width, 1: 1 2 3 4 5 6 7 8);
+            tiles!($width, 2: 1 2 3 4 5 6);
+            tiles!($width, 4: 1 2 3 4 5 6);
+            tiles!($width, 8: 1 2 3 4 5 6);
+        )*};
+        ($width:literal, $odd:literal: $($rows:literal)*) => {$(
+            if const { $rows <= most_rows::<V>($width, $odd) } {
+                if (rows, width, odd.next_power_of_two()) == ($rows, $width, $odd) {
+                    return V::run::<OddTile<$rows, $width, $odd>>;
                 }
             }
         )*};
     }
-    tiles!(1 2 3 4 5 6 7 8);
-    unreachable!("no odd tile has {rows} rows")
+    tiles!(2 3 4);
+    unreachable!("no tile has {rows} rows of {width} vectors and {odd} columns")
 }

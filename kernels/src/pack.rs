@@ -5,15 +5,15 @@
 use crate::routine::{Compiled, Operands, Routine};
 use crate::vector::Vector;
 
-/// Copies `k` rows from `b` to `c`, where they are `n` apart.
-struct Pack;
+/// Copies `k` rows of up to `WIDTH` vectors from `b` to `c`, where they are `n` apart.
+struct Pack<const WIDTH: usize>;
 
-impl<V: Vector> Routine<V> for Pack {
+impl<V: Vector, const WIDTH: usize> Routine<V> for Pack<WIDTH> {
     #[inline(always)]
     unsafe fn run(operands: &Operands<V::Real>) -> bool {
         let Operands { b, c, k, n, b_stride, last, .. } = *operands;
         for p in 0..k {
-            for w in 0..V::PACKED_WIDTH {
+            for w in 0..WIDTH {
                 let column = last.min(w * V::LANES);
                 // SAFETY: the caller vouches for the CPU, and for `k` rows that hold a vector at `last`.
                 unsafe { V::load(b.add(p * b_stride + column)).store(c.add(p * n + column)) };
@@ -23,6 +23,10 @@ impl<V: Vector> Routine<V> for Pack {
     }
 }
 
-pub fn routine<V: Vector>() -> Compiled<V::Real> {
-    V::run::<Pack>
+pub fn routine<V: Vector>(width: usize) -> Compiled<V::Real> {
+    match width {
+        ..=3 => V::run::<Pack<3>>,
+        4 | 5 => V::run::<Pack<5>>,
+        _ => unreachable!("no panel has {width} vectors"),
+    }
 }

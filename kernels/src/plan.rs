@@ -42,13 +42,12 @@ pub fn cover<V: Vector>(shape: Shape) -> Vec<Stack<V::Real>> {
         return cover::<V::Narrower>(shape);
     }
     let mut stacks = Vec::with_capacity(16);
-    let packed = m >= PACK_ROWS && k * n * size_of::<V::Real>() > PACK_BYTES && V::LANES > 1;
+    let tuning = V::tuning();
+    let packed = tuning.packs && m >= PACK_ROWS && k * n * size_of::<V::Real>() > PACK_BYTES;
     let widest = if packed { V::PACKED_WIDTH } else { V::TILE_ROWS.len() };
-    let odd = n % V::LANES == 1;
-    // An odd tile must not leave a panel of one vector, which is bound by its loads.
-    let odd_tiles = odd && odd_tile::pays::<V>() && !packed && !matches!(n / V::LANES, 0 | 1 | 3);
-    let odd_column = odd && !odd_tiles && has_columns::<V>(shape);
-    let tiled = if odd_tiles { n - 1 - odd_tile::WIDTH * V::LANES } else { n - usize::from(odd_column) };
+    let odd_width = odd_width::<V>(n, packed).filter(|_| tuning.odd_tiles);
+    let odd_column = n % V::LANES == 1 && odd_width.is_none() && has_columns::<V>(shape);
+    let tiled = odd_width.map_or(n - usize::from(odd_column), |width| (n / V::LANES - width) * V::LANES);
     let mut start = 0;
     for (width, panels) in split_evenly(tiled.div_ceil(V::LANES), widest) {
         for _ in 0..panels {
@@ -57,8 +56,8 @@ pub fn cover<V: Vector>(shape: Shape) -> Vec<Stack<V::Real>> {
             start = end;
         }
     }
-    if odd_tiles {
-        odd_panel::<V>(m, tiled, &mut stacks);
+    if odd_width.is_some() {
+        odd_panel::<V>(m, tiled..n, packed, &mut stacks);
     } else if odd_column {
         last_column::<V>(shape, &mut stacks);
     }
@@ -69,22 +68,44 @@ fn has_columns<V: Vector>(Shape { m, k, .. }: Shape) -> bool {
     V::LANES > 1 && V::Column::LANES > 1 && m >= V::Column::LANES && k >= DEPTH
 }
 
-fn panel<V: Vector>(m: usize, columns: Range<usize>, packed: bool, stacks: &mut Vec<Stack<V::Real>>) {
-    let width = columns.len().div_ceil(V::LANES);
-    let (mut row, column, last) = (0, columns.start, columns.len() - V::LANES);
-    for (height, tiles) in split_evenly(m, V::TILE_ROWS[width - 1]) {
-        let pack = (row == 0).then(pack::routine::<V>);
-        let source = if packed { Source::Packed { stride: width * V::LANES, pack } } else { Source::InPlace };
-        stacks.push(Stack { routine: tile::routine::<V>(height, width), row, tiles, column, last, source });
-        row += height * tiles;
+/// How many whole vectors go with a row's odd columns, if a tile can carry those.
+fn odd_width<V: Vector>(n: usize, packed: bool) -> Option<usize> {
+    let (vectors, odd) = (n / V::LANES, n % V::LANES);
+    let fits = |width| odd_tile::most_rows::<V>(width, odd) > 0;
+    // Where tiles are only two wide, a packed panel of three and a column apart do better.
+    if packed && !fits(3) {
+        return None;
     }
+    // No panel of one vector may be left, since it is bound by its loads.
+    [vectors, 3, 2].into_iter().find(|&width| fits(width) && (vectors == width || vectors > width + 1))
 }
 
-fn odd_panel<V: Vector>(m: usize, column: usize, stacks: &mut Vec<Stack<V::Real>>) {
-    let mut row = 0;
-    for (height, tiles) in split_evenly(m, V::ODD_TILE_ROWS) {
-        let routine = odd_tile::routine::<V>(height);
-        stacks.push(Stack { routine, row, tiles, column, last: 0, source: Source::InPlace });
+fn panel<V: Vector>(m: usize, columns: Range<usize>, packed: bool, stacks: &mut Vec<Stack<V::Real>>) {
+    let width = columns.len().div_ceil(V::LANES);
+    let heights = split_evenly(m, V::TILE_ROWS[width - 1]);
+    pile::<V>(heights, |rows| tile::routine::<V>(rows, width), columns, packed, stacks);
+}
+
+fn odd_panel<V: Vector>(m: usize, columns: Range<usize>, packed: bool, stacks: &mut Vec<Stack<V::Real>>) {
+    let (width, odd) = (columns.len() / V::LANES, columns.len() % V::LANES);
+    let heights = split_evenly(m, odd_tile::most_rows::<V>(width, odd));
+    pile::<V>(heights, |rows| odd_tile::routine::<V>(rows, width, odd), columns, packed, stacks);
+}
+
+/// A panel's stacks, from the top.
+fn pile<V: Vector>(
+    heights: impl Iterator<Item = (usize, usize)>,
+    routine: impl Fn(usize) -> Compiled<V::Real>,
+    columns: Range<usize>,
+    packed: bool,
+    stacks: &mut Vec<Stack<V::Real>>,
+) {
+    let (mut row, column, last) = (0, columns.start, columns.len() - V::LANES);
+    let width = columns.len().div_ceil(V::LANES);
+    for (height, tiles) in heights {
+        let pack = (row == 0).then(|| pack::routine::<V>(width));
+        let source = if packed { Source::Packed { stride: width * V::LANES, pack } } else { Source::InPlace };
+        stacks.push(Stack { routine: routine(height), row, tiles, column, last, source });
         row += height * tiles;
     }
 }

@@ -2,30 +2,31 @@
 
 use super::Float;
 use crate::vector::portable::{Array, Layout, Scalar};
-use crate::vector::{AVX512_TILES, Transpose, Vector};
+use crate::vector::{AVX512_ODD_TILES, AVX512_TILES, Transpose, Vector};
 
 pub trait Modelled: Float {
-    type Avx512: Vector<Real = Self>;
+    type Avx512<const ODD_TILES: bool>: Vector<Real = Self>;
     type Half: Transpose<Real = Self>;
 }
 
 impl Modelled for f32 {
-    type Avx512 = Array<f32, 16, Full>;
+    type Avx512<const ODD_TILES: bool> = Array<f32, 16, Full<ODD_TILES>>;
     type Half = Array<f32, 8, Half>;
 }
 
 impl Modelled for f64 {
-    type Avx512 = Array<f64, 8, Full>;
+    type Avx512<const ODD_TILES: bool> = Array<f64, 8, Full<ODD_TILES>>;
     type Half = Array<f64, 4, Half>;
 }
 
 #[derive(Clone, Copy)]
-pub struct Full;
+pub struct Full<const ODD_TILES: bool>;
 
-impl<T: Modelled> Layout<T> for Full {
+impl<T: Modelled, const ODD_TILES: bool> Layout<T> for Full<ODD_TILES> {
     type Narrower = T::Half;
     type Column = T::Half;
     const TILE_ROWS: &[usize] = AVX512_TILES;
+    const ODD_TILE_ROWS: &[usize] = if ODD_TILES { AVX512_ODD_TILES } else { &[] };
 }
 
 /// Stands in for AVX2, whose own tiles run natively.

@@ -52,12 +52,17 @@ fn check<T: Element<Part: Modelled>>(shape: Shape, counts: [usize; 2], values: f
     let stale: Vec<T> = random.elements(count * m * n, |_| 77.0);
     let expected = naive(shape, count, &a, &b);
     let [mut for_a, mut for_b, mut for_c] = [&a, &b, &stale].map(|all| Fenced::new(size_of_val(&all[..])));
-    for kernel in Kernel::available().into_iter().map(Some).chain([None]) {
+    let real = Kernel::available().into_iter().map(|kernel| (Some(kernel), false));
+    for (kernel, odd_tiles) in real.chain([(None, false), (None, true)]) {
         for at_end in [false, true] {
             let (a, b, c) = (for_a.place(&a, at_end), for_b.place(&b, at_end), for_c.place(&stale, at_end));
             // SAFETY: plain arrays need no special instructions.
             let model = |batch: crate::batch::Batch<_>| unsafe {
-                multiply_in_bands::<<T::Part as Modelled>::Avx512>(batch)
+                // As on AMD's processors, and as on Intel's.
+                match odd_tiles {
+                    true => multiply_in_bands::<<T::Part as Modelled>::Avx512<true>>(batch),
+                    false => multiply_in_bands::<<T::Part as Modelled>::Avx512<false>>(batch),
+                }
             };
             match kernel {
                 Some(kernel) => multiply_small(kernel, shape, a, b, c),
@@ -85,7 +90,7 @@ fn a_kernel_that_this_cpu_lacks_panics() {
 #[test]
 fn every_tile_matches_the_naive_loop() {
     for m in (1..=17).chain([24, 33, 41]) {
-        for n in 1..=66 {
+        for n in 1..=90 {
             for_every_type!(check(Shape { m, k: 1 + (m + n + n / 8) % 9, n }, [2, 2], ordinary));
         }
     }
@@ -93,12 +98,15 @@ fn every_tile_matches_the_naive_loop() {
 
 #[test]
 fn large_packed_thin_and_tall_shapes_match_the_naive_loop() {
-    let squares = [33, 64, 65, 97, 128].map(|size| [size; 3]);
+    let squares = [33, 50, 64, 65, 66, 67, 71, 85, 97, 100, 128].map(|size| [size; 3]);
     let others = [
         [33, 127, 113],
         [35, 1000, 1],
         [1, 1000, 1],
         [32, 1000, 3],
+        [32, 300, 35],
+        [37, 300, 54],
+        [32, 300, 26],
         [40, 700, 9],
         [32, 500, 17],
         [3, 1, 5000],

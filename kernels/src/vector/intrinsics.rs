@@ -5,7 +5,7 @@ macro_rules! vector {
         $name:ident($register:ty) = [$real:ty; $lanes:literal], $features:literal, $tiles:expr,
         narrower $narrower:ty, column $column:ty,
         $splat:path, $load:path, $store:path, $add:path, $mul_add:path, |$x:ident| $has_nan:expr
-        $(, in_order $class:ident, odd_tile_rows $odd_rows:literal)?
+        $(, in_order $class:ident, odd_tiles $odd_rows:expr $(, odd_columns $odd_columns:literal, tuning $tuning:path)?)?
     ) => {
         #[derive(Clone, Copy)]
         pub struct $name($register);
@@ -56,7 +56,15 @@ macro_rules! vector {
             }
 
             $(
-                const ODD_TILE_ROWS: usize = $odd_rows;
+                const ODD_TILE_ROWS: &[usize] = $odd_rows;
+
+                $(
+                    const MOST_ODD_COLUMNS: usize = $odd_columns;
+
+                    fn tuning() -> super::Tuning {
+                        $tuning()
+                    }
+                )?
 
                 #[inline]
                 #[target_feature(enable = $features)]

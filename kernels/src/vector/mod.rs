@@ -21,6 +21,16 @@ pub const MOST_LANES: usize = 16;
 pub const AVX2_TILES: &[usize] = &[8, 6, 4, 3];
 #[cfg(any(target_arch = "x86_64", test))]
 pub const AVX512_TILES: &[usize] = &[8, 8, 8, 6];
+#[cfg(any(target_arch = "x86_64", test))]
+pub const AVX512_ODD_TILES: &[usize] = &[8, 6, 5];
+
+/// What pays on the CPU at hand. It changes no result.
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    /// Whether a large `b` is copied to aligned panels.
+    pub packs: bool,
+    pub odd_tiles: bool,
+}
 
 /// # Safety of every method
 /// The CPU must have the vector's instructions, which include those of its associated types. Pointers must be
@@ -37,8 +47,15 @@ pub trait Vector: Copy {
     const TILE_ROWS: &[usize];
     /// The most vectors across a packed panel, which must stay in the first-level cache.
     const PACKED_WIDTH: usize = if Self::TILE_ROWS.len() < 3 { Self::TILE_ROWS.len() } else { 3 };
-    /// The most rows in a tile that carries an odd column: no more than `LANES`, and 0 if that does not pay.
-    const ODD_TILE_ROWS: usize = 0;
+    /// The same as `TILE_ROWS` for tiles that carry odd columns, from two vectors wide. No more than `LANES`.
+    const ODD_TILE_ROWS: &[usize] = &[];
+    /// A power of two, and no more than half of `LANES`.
+    const MOST_ODD_COLUMNS: usize = 1;
+
+    /// Safe on any CPU.
+    fn tuning() -> Tuning {
+        Tuning { packs: Self::LANES > 1, odd_tiles: true }
+    }
 
     /// `R`, compiled with this vector's instructions enabled.
     unsafe fn run<R: Routine<Self>>(operands: &Operands<Self::Real>) -> bool;
@@ -51,15 +68,31 @@ pub trait Vector: Copy {
     unsafe fn mul_add(self, factor: Self, sum: Self) -> Self;
     unsafe fn has_nan(self) -> bool;
 
-    /// `self`, with one lane taken from `other`. With a constant `lane` this compiles to one blend.
+    /// `GROUP` elements, again and again. This compiles to one load.
     #[inline(always)]
-    unsafe fn with_lane(self, lane: usize, other: Self) -> Self {
+    unsafe fn repeat<const GROUP: usize>(from: *const Self::Real) -> Self {
+        let mut lanes: [Self::Real; MOST_LANES] = bytemuck::Zeroable::zeroed();
+        // SAFETY: the caller vouches for the CPU and for `GROUP` elements, and the array holds any vector.
+        unsafe {
+            let group = from.cast::<[Self::Real; GROUP]>().read();
+            for (place, lane) in lanes.iter_mut().enumerate() {
+                *lane = group[place % GROUP];
+            }
+            Self::load(lanes.as_ptr())
+        }
+    }
+
+    /// `self`, with one group of lanes taken from `other`. With a constant `group` this compiles to one blend.
+    #[inline(always)]
+    unsafe fn with_group<const GROUP: usize>(self, group: usize, other: Self) -> Self {
         let [mut lanes, mut others]: [[Self::Real; MOST_LANES]; 2] = bytemuck::Zeroable::zeroed();
         // SAFETY: the caller vouches for the CPU, and the arrays hold any vector.
         unsafe {
             self.store(lanes.as_mut_ptr());
             other.store(others.as_mut_ptr());
-            lanes[lane] = others[lane];
+            for lane in 0..GROUP {
+                lanes[group * GROUP + lane] = others[group * GROUP + lane];
+            }
             Self::load(lanes.as_ptr())
         }
     }

@@ -11,6 +11,7 @@ pub trait Layout<T: Real>: Copy {
     type Narrower: Vector<Real = T>;
     type Column: Transpose<Real = T>;
     const TILE_ROWS: &[usize];
+    const ODD_TILE_ROWS: &[usize] = &[];
 }
 
 #[derive(Clone, Copy)]
@@ -42,6 +43,8 @@ impl<T: Real, const LANES: usize, L: Layout<T>> Vector for Array<T, LANES, L> {
     type Column = L::Column;
     const LANES: usize = LANES;
     const TILE_ROWS: &[usize] = L::TILE_ROWS;
+    const ODD_TILE_ROWS: &[usize] = L::ODD_TILE_ROWS;
+    const MOST_ODD_COLUMNS: usize = LANES / 2;
 
     unsafe fn run<R: Routine<Self>>(operands: &Operands<T>) -> bool {
         // SAFETY: the caller vouches for the operands.

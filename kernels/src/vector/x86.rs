@@ -3,32 +3,46 @@
 use std::arch::x86_64::*;
 
 use super::intrinsics::vector;
-use super::{AVX2_TILES, AVX512_TILES, DEPTH, Transpose, Vector};
+use super::{AVX2_TILES, AVX512_ODD_TILES, AVX512_TILES, DEPTH, Transpose, Tuning, Vector};
 use crate::routine::{Operands, Routine};
 
 /// Rows that get a narrow vector are at most two of them long, or three scalars.
 const NARROW_TILES: &[usize] = &[8, 6];
 const SCALAR_TILES: &[usize] = &[8, 4, 4];
 
+fn avx512_tuning() -> Tuning {
+    // Only AMD's processors have SSE4a, and AVX-VNNI came with Zen 5.
+    let is_amd = is_x86_feature_detected!("sse4a");
+    let is_zen4 = is_amd && !is_x86_feature_detected!("avxvnni");
+    Tuning {
+        // Zen 4 takes two cycles over each vector, which hides unaligned loads, but not a copy.
+        packs: !is_zen4,
+        // On Intel's, 512-bit blends share their two ports with the multiply-adds.
+        odd_tiles: is_amd,
+    }
+}
+
 vector! {
     F32x16(__m512) = [f32; 16], "avx512f", AVX512_TILES, narrower F32x8, column F32x8,
     _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_add_ps, _mm512_fmadd_ps,
-    |x| _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(x, x), in_order zmm_reg, odd_tile_rows 8
+    |x| _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(x, x), in_order zmm_reg,
+    odd_tiles AVX512_ODD_TILES, odd_columns 8, tuning avx512_tuning
 }
 vector! {
     F64x8(__m512d) = [f64; 8], "avx512f", AVX512_TILES, narrower F64x4, column F64x4,
     _mm512_set1_pd, _mm512_loadu_pd, _mm512_storeu_pd, _mm512_add_pd, _mm512_fmadd_pd,
-    |x| _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(x, x), in_order zmm_reg, odd_tile_rows 8
+    |x| _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(x, x), in_order zmm_reg,
+    odd_tiles AVX512_ODD_TILES, odd_columns 4, tuning avx512_tuning
 }
 vector! {
     F32x8(__m256) = [f32; 8], "avx2,fma", AVX2_TILES, narrower F32x4, column F32x8,
     _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_add_ps, _mm256_fmadd_ps,
-    |x| _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(x, x)), in_order ymm_reg, odd_tile_rows 5
+    |x| _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(x, x)), in_order ymm_reg, odd_tiles &[5]
 }
 vector! {
     F64x4(__m256d) = [f64; 4], "avx2,fma", AVX2_TILES, narrower F64x2, column F64x4,
     _mm256_set1_pd, _mm256_loadu_pd, _mm256_storeu_pd, _mm256_add_pd, _mm256_fmadd_pd,
-    |x| _mm256_movemask_pd(_mm256_cmp_pd::<_CMP_UNORD_Q>(x, x)), in_order ymm_reg, odd_tile_rows 4
+    |x| _mm256_movemask_pd(_mm256_cmp_pd::<_CMP_UNORD_Q>(x, x)), in_order ymm_reg, odd_tiles &[4]
 }
 vector! {
     F32x4(__m128) = [f32; 4], "avx2,fma", NARROW_TILES, narrower F32x1, column F32x8,
