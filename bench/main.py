@@ -1,6 +1,7 @@
-"""Runs the benchmarks that are named, or nearly all, each in a temporary folder."""
+"""Runs the benchmarks that are named, or nearly all, each in its own process and temporary folder."""
 
 import contextlib
+import multiprocessing
 import sys
 import tempfile
 from collections.abc import Callable
@@ -53,10 +54,24 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
 # The two longest, and the two that rewrite the plots in docs.
 ONLY_BY_NAME = ("largest", "million", "papers", "emulated-error")
 
+
+def in_temporary_folder(benchmark: Callable[[], None]) -> None:
+    with tempfile.TemporaryDirectory(prefix="marla-bench-") as folder, contextlib.chdir(folder):
+        benchmark()
+
+
+def run_apart(benchmark: Callable[[], None]) -> None:
+    """A command's peak memory starts from its parent's, so what one benchmark held would count against the next."""
+    process = multiprocessing.get_context("fork").Process(target=in_temporary_folder, args=(benchmark,))
+    process.start()
+    process.join()
+    if process.exitcode:
+        sys.exit(1)
+
+
 if __name__ == "__main__":
     names = sys.argv[1:] or [name for name in BENCHMARKS if name not in ONLY_BY_NAME]
     if not set(names) <= set(BENCHMARKS):
         sys.exit(f"the benchmarks are {', '.join(BENCHMARKS)}")
     for name in names:
-        with tempfile.TemporaryDirectory(prefix="marla-bench-") as folder, contextlib.chdir(folder):
-            BENCHMARKS[name]()
+        run_apart(BENCHMARKS[name])
