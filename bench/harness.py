@@ -1,11 +1,13 @@
 """Runs whole commands in turn, round after round, and prints their medians and ratios."""
 
+import contextlib
 import os
 import random
 import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -61,6 +63,11 @@ def remove(*paths: str) -> None:
             shutil.rmtree(path)
         else:
             Path(path).unlink(missing_ok=True)
+
+
+def in_temporary_folder(work: Callable[[], None]) -> None:
+    with tempfile.TemporaryDirectory(prefix="marla-bench-") as folder, contextlib.chdir(folder):
+        work()
 
 
 def require_disk(gigabytes: float) -> None:

@@ -1,9 +1,7 @@
 """Runs the benchmarks that are named, or nearly all, each in its own process and temporary folder."""
 
-import contextlib
 import multiprocessing
 import sys
-import tempfile
 from collections.abc import Callable
 
 import master_load
@@ -11,7 +9,7 @@ import matmul
 import nodes
 import programs
 import puma
-from harness import HERE, PYTHON, run
+from harness import HERE, PYTHON, in_temporary_folder, run
 
 import lab
 
@@ -53,11 +51,6 @@ BENCHMARKS: dict[str, Callable[[], None]] = {
 }
 # The two longest, and the two that rewrite the plots in docs.
 ONLY_BY_NAME = ("largest", "million", "papers", "emulated-error")
-
-
-def in_temporary_folder(benchmark: Callable[[], None]) -> None:
-    with tempfile.TemporaryDirectory(prefix="marla-bench-") as folder, contextlib.chdir(folder):
-        benchmark()
 
 
 def run_apart(benchmark: Callable[[], None]) -> None:

@@ -1,18 +1,16 @@
 """How long a large saved page takes to open. As a script, it remakes docs/pictures/page.png."""
 
-import contextlib
 import json
 import random
 import shutil
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import HERE, MARLA, at_most, run
+from harness import HERE, MARLA, at_most, in_temporary_folder, run
 from playwright.sync_api import Browser, Playwright, sync_playwright
 
 NODES = 1000
@@ -102,5 +100,4 @@ def picture() -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="marla-bench-") as folder, contextlib.chdir(folder):
-        picture()
+    in_temporary_folder(picture)
