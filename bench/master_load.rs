@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use marla_common::AttemptId;
 use marla_common::contact::Contact;
-use marla_common::job_dir::JobDir;
-use marla_common::timing::CoreTime;
+use marla_common::core_time::CoreTime;
 use marla_common::wire::{self, Admission, Finished, Hello, Progress, Pull, Reply, Status};
+use marla_storage::job_dir::JobDir;
 use marla_worker::Client;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use marla_common::system::{host_name, variable};
+use marla_storage::system::{host_name, variable};
 
 fn number_in(path: &str) -> Option<u64> {
     std::fs::read_to_string(path).ok()?.trim().parse().ok()

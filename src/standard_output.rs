@@ -5,8 +5,9 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use marla_common::job_dir::{home_in, is_home};
-use marla_common::{Error, IoContext, Result, checksum, fs};
+use marla_common::{Error, IoContext, Result, checksum};
+use marla_storage::fs;
+use marla_storage::job_dir::{home_in, is_home};
 use serde::Serialize;
 
 const FOLDER_PREFIX: &str = ".stdout-";

@@ -3,9 +3,9 @@
 use comfy_table::{CellAlignment, Table, presets};
 use marla_common::contact::Page;
 use marla_common::events::JobStatus;
-use marla_common::report::{NodeReport, Report, StageReport};
-use marla_common::system::{host_name, variable};
 use marla_common::text::{counted, grouped, printable, seconds, size};
+use marla_report::{NodeReport, Report, StageReport};
+use marla_storage::system::{host_name, variable};
 
 /// The policy, and whether the figures are emulated.
 pub fn setting(report: &Report) -> String {

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use marla_common::contact::Contact;
-use marla_common::job_dir::JobDir;
-use marla_common::system::host_name;
 use marla_common::text::{shown, time};
-use marla_common::{Epoch, Error, Result, fs};
+use marla_common::{Epoch, Error, Result};
+use marla_storage::fs;
+use marla_storage::job_dir::JobDir;
+use marla_storage::system::host_name;
 use marla_worker::{Client, Unreachable};
 
 use crate::console::Console;

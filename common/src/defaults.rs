@@ -1,7 +1,8 @@
 //! How jobs cut an input and workers share a machine, unless told otherwise. The simulator follows the same rules,
 //! and journals count in the units that they give.
 
-use crate::fs::BLOCK;
+/// No two nodes write inside the same aligned block of this size, the largest page size in use.
+pub const BLOCK: u64 = 64 << 10;
 
 fn chunk_size(total: u64, chunks: u64) -> u64 {
     (total / chunks).next_power_of_two().clamp(64 << 10, 64 << 20)

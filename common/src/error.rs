@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::{StageIndex, Unit};
@@ -114,9 +115,20 @@ impl Error {
             io::ErrorKind::QuotaExceeded => Self::stopped(message).hint(
                 "remove some of your files there or get a larger quota, then run the same command again",
             ),
-            io::ErrorKind::FileTooLarge => Self::stopped(message).hint(crate::system::file_size_advice()),
+            io::ErrorKind::FileTooLarge => Self::stopped(message).hint(file_size_advice()),
             _ => Self::failed(message),
         }
+    }
+}
+
+/// For a file that could grow no further.
+pub fn file_size_advice() -> String {
+    match getrlimit(Resource::Fsize).current {
+        Some(limit) => format!(
+            "`ulimit -f` limits each file to {}; raise it, then run the same command again",
+            crate::text::size(limit)
+        ),
+        None => "that filesystem allows no larger file; write to another, or to a folder with -o DIR/".into(),
     }
 }
 

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::Counters;
-use crate::timing::CoreTime;
+use crate::core_time::CoreTime;
+use crate::counters::Counters;
 use crate::{AttemptId, Error, NodeId, Result, StageIndex, TaskId, Unit};
 
 pub const VERSION: u32 = 1;
@@ -15,8 +15,8 @@ pub const ASKED_TO_STOP: &str = "its worker was asked to stop";
 pub fn read_log(log: &[u8]) -> Result<impl Iterator<Item = Record>> {
     let records =
         log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Record>(line).ok());
-    match records.clone().next().map(|first| first.happening) {
-        Some(Happening::Started { version, .. }) if version > VERSION => {
+    match records.clone().next().map(|first| first.log_event) {
+        Some(LogEvent::Started { version, .. }) if version > VERSION => {
             Err(Error::later_format("the job's event log", version, VERSION))
         }
         _ => Ok(records),
@@ -95,12 +95,12 @@ pub struct Record {
     /// Seconds since the master started.
     pub at: f64,
     #[serde(flatten)]
-    pub happening: Happening,
+    pub log_event: LogEvent,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub enum Happening {
+pub enum LogEvent {
     Started {
         version: u32,
         job: String,

@@ -1,30 +1,23 @@
-//! What every part of marla shares: ids, unit sets, options, wire messages, the event log and its report,
-//! the `Plan` and `Execute` traits, and the rules for shared filesystems.
+//! The vocabulary that every part of marla shares: ids, sets of units, options, messages, events and errors.
 //!
-//! It runs no job and makes no scheduling decision. Internal to marla: any release may change it.
+//! It never reads or writes a file, and makes no scheduling decision. Internal to marla: any release may change it.
 
 pub mod cluster;
 pub mod contact;
+pub mod core_time;
+pub mod counters;
 pub mod defaults;
 pub mod error;
 pub mod events;
 pub mod fault;
-pub mod fs;
 pub mod ids;
-pub mod input;
-pub mod job;
-pub mod job_dir;
+pub mod item_files;
 pub mod name_ranges;
 pub mod options;
 pub mod piece;
-pub mod placement;
 pub mod ranks;
-pub mod report;
-pub mod ring;
-pub mod spec;
-pub mod system;
+pub mod stage;
 pub mod text;
-pub mod timing;
 pub mod units;
 pub mod wire;
 
@@ -40,4 +33,10 @@ pub fn checksum(seed: u64, bytes: &[u8]) -> u64 {
 /// Locks a mutex whose data stays sound when a holder panics: a job's panic is only a failed attempt.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// 128 random bits, in hexadecimal.
+pub fn secret() -> String {
+    use rand::{Rng, TryRngCore};
+    format!("{:032x}", rand::rngs::OsRng.unwrap_err().random::<u128>())
 }

@@ -10,10 +10,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Pace;
+use crate::core_time::CoreTime;
+use crate::counters::Counters;
 use crate::fault::FaultKind;
-use crate::job::{Counters, FileStamp};
+use crate::item_files::FileStamp;
 use crate::piece::Piece;
-use crate::timing::CoreTime;
 use crate::{AttemptId, Error, JobId, NodeId, StageIndex, TaskId, Unit, UnitSet};
 
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");

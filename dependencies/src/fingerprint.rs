@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use marla_common::fs::content_checksum;
-use marla_common::input::Stamp;
+use marla_common::checksum;
 use marla_common::text::OsText;
-use marla_common::{checksum, fs};
+use marla_storage::fs::{self, content_checksum};
+use marla_storage::input::Stamp;
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 use serde::{Deserialize, Serialize};
 

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use marla_common::job::{FileStamp, ItemFile};
+use marla_common::item_files::{FileStamp, ItemFile};
 use marla_common::text::OsText;
-use marla_common::{Unit, UnitSet, checksum, fs};
+use marla_common::{Unit, UnitSet, checksum};
+use marla_storage::fs;
 use serde::{Deserialize, Serialize};
 
 use crate::fingerprint::{Entry, Fingerprint, stat};

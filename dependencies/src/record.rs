@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use marla_common::fs::content_checksum;
-use marla_common::input::InputFile;
 use marla_common::text::{OsText, counted};
 use marla_common::{Error, Result, checksum};
+use marla_storage::fs::content_checksum;
+use marla_storage::input::InputFile;
 use serde::{Deserialize, Serialize};
 
 use crate::fingerprint::{Entry, Fingerprint, stat_expected};

@@ -6,10 +6,10 @@ use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use marla_common::job_dir::JobDir;
 use marla_common::options::RunOptions;
-use marla_common::spec::JobSpec;
 use marla_common::text::OsText;
+use marla_storage::job_dir::JobDir;
+use marla_storage::spec::JobSpec;
 use serde::{Deserialize, Serialize};
 
 use crate::fingerprint::{Entry, Fingerprint, stat};

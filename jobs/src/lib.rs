@@ -15,10 +15,10 @@ pub mod puma;
 mod staged_files;
 pub mod stream;
 
-use marla_common::job::{Execute, Plan, StageContext};
-use marla_common::spec::JobSpec;
 use marla_common::{Error, Result};
 use marla_dependencies::Roots;
+use marla_job_traits::{Execute, Plan, StageContext};
+use marla_storage::spec::JobSpec;
 
 use api::Definition;
 pub use pipeline::MOST_REDUCERS;

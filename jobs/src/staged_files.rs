@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use marla_common::fs::{BLOCK, OpenFiles, SharedFile};
-use marla_common::job::StageContext;
 use marla_common::{Result, lock};
+use marla_job_traits::StageContext;
+use marla_storage::fs::{BLOCK, OpenFiles, SharedFile};
 
 pub struct StagedFiles {
     open: OpenFiles<usize, SharedFile>,

@@ -10,8 +10,9 @@ use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
 use marla_common::cluster::Cluster;
-use marla_common::report::Report;
-use marla_common::{Error, IoContext, Result, fs, lock};
+use marla_common::{Error, IoContext, Result, lock};
+use marla_report::Report;
+use marla_storage::fs;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::cluster_file;

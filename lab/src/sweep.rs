@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
-use marla_common::report::Report;
-use marla_common::{Result, fs};
+use marla_common::Result;
+use marla_report::Report;
+use marla_storage::fs;
 use rand::seq::SliceRandom;
 
 use crate::child::Children;

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use marla_common::fs::Limit;
 use marla_common::text::shown;
 use marla_common::{Error, Result};
+use marla_storage::fs::Limit;
 use serde::de::DeserializeOwned;
 use toml::Value;
 

@@ -5,10 +5,11 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use marla_common::job::FirstRelease;
-use marla_common::spec::Changed;
 use marla_common::text::{first_few, shown};
-use marla_common::{Epoch, Error, ErrorKind, IoContext, Result, fs};
+use marla_common::{Epoch, Error, ErrorKind, IoContext, Result};
+use marla_job_traits::FirstRelease;
+use marla_storage::fs;
+use marla_storage::spec::Changed;
 
 use crate::commit::{Intent, ensure_replaceable};
 use crate::dependencies::Comparison;

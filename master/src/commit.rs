@@ -7,12 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use marla_common::input::Stamp;
-use marla_common::job_dir::{self, JobDir, numbered};
 use marla_common::options::RunOptions;
 use marla_common::piece::Piece;
 use marla_common::text::{OsText, shown};
-use marla_common::{Epoch, Error, IoContext, JobId, Result, fs};
+use marla_common::{Epoch, Error, IoContext, JobId, Result};
+use marla_storage::fs;
+use marla_storage::input::Stamp;
+use marla_storage::job_dir::{self, JobDir, numbered};
 use serde::{Deserialize, Serialize};
 
 use crate::Job;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use marla_common::job::VERIFY;
 use marla_common::options::RunOptions;
-use marla_common::report::Report;
+use marla_common::stage::VERIFY;
+use marla_report::Report;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -3,10 +3,11 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use marla_common::job_dir::{self, JobDir, numbered};
 use marla_common::text::{OsText, counted};
-use marla_common::{Epoch, IoContext, JobId, Result, fs};
+use marla_common::{Epoch, IoContext, JobId, Result};
 use marla_dependencies::{Found, ItemFiles, Record, Roots};
+use marla_storage::fs;
+use marla_storage::job_dir::{self, JobDir, numbered};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

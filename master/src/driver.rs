@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use marla_common::events::{Happening, JobStatus};
+use marla_common::events::{JobStatus, LogEvent};
 use marla_common::{Error, ErrorKind, Result, lock};
 use marla_dependencies::Moment;
 use marla_scheduler::{Event, PlanRequest};
@@ -66,7 +66,7 @@ impl Master {
         };
         let (report, flushed) = {
             let mut state = handle.state();
-            state.log(Happening::Over {
+            state.log(LogEvent::Over {
                 status,
                 error: result.as_ref().err().map(|error| error.message.clone()),
             });

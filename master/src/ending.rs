@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use marla_common::input::InputFile;
-use marla_common::job::Role;
+use marla_common::stage::Role;
 use marla_common::text::{OsText, counted, shown};
-use marla_common::{Error, Result, StageIndex, fs, lock};
+use marla_common::{Error, Result, StageIndex, lock};
 use marla_dependencies::Moment;
 use marla_scheduler::Event;
+use marla_storage::fs;
+use marla_storage::input::InputFile;
 use tokio::task::spawn_blocking;
 
 use crate::driver::panicked;

@@ -1,8 +1,8 @@
 //! Hands injected faults to their nodes when `injection` says that they are due, and records that they fired.
 
-use marla_common::events::Happening;
+use marla_common::events::LogEvent;
 use marla_common::fault::{FaultKind, MASTER};
-use marla_common::job::MAP;
+use marla_common::stage::MAP;
 use marla_common::wire::ArmedFault;
 use rand::Rng;
 
@@ -37,7 +37,7 @@ impl State {
         for (place, fault) in
             fired.into_iter().map(|(place, fault)| (place, fault.clone())).collect::<Vec<_>>()
         {
-            self.log(Happening::Fired { fault: place, times: 1 });
+            self.log(LogEvent::Fired { fault: place, times: 1 });
             if injection::is_once_per_job(&fault) {
                 self.recorder.journal(&Entry::Spent(fault.text.into()));
             }
@@ -54,7 +54,7 @@ impl State {
         let attempt = self.fold.attempts();
         for ArmedFault { place, kind, attempts: (_, last) } in self.deliver_faults(MASTER) {
             if matches!(kind, FaultKind::Drop(share) if attempt <= last && self.random.random_bool(share)) {
-                self.log(Happening::Fired { fault: place, times: 1 });
+                self.log(LogEvent::Fired { fault: place, times: 1 });
                 return true;
             }
         }

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use marla_common::contact::Page;
-use marla_common::report::StageReport;
 use marla_common::{Error, lock, wire};
+use marla_report::StageReport;
 use marla_scheduler::Event;
 use tokio::sync::Notify;
 

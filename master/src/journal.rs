@@ -8,11 +8,11 @@ use std::io::BufRead;
 use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
 
-use marla_common::job_dir::numbered;
 use marla_common::text::shown;
 use marla_common::wire::Finished;
 use marla_common::{Epoch, Error, IoContext, JobId, Result, StageIndex, Unit, checksum};
 use marla_scheduler::{Deaths, Strikes};
+use marla_storage::job_dir::numbered;
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u32 = 1;
@@ -24,7 +24,8 @@ pub enum Entry<'a> {
     /// A later entry for a unit replaces an earlier one: it was redone.
     Units {
         stage: StageIndex,
-        basis: u64,
+        #[serde(rename = "basis")]
+        inputs_hash: u64,
         node: Cow<'a, str>,
         finished: Cow<'a, [Finished]>,
     },
@@ -38,7 +39,8 @@ pub enum Entry<'a> {
     /// How many workers were lost while they ran this unit, and how many of those ran nothing else.
     Deaths {
         stage: StageIndex,
-        basis: u64,
+        #[serde(rename = "basis")]
+        inputs_hash: u64,
         unit: Unit,
         all: u32,
         alone: u32,
@@ -106,14 +108,14 @@ pub fn has_finished_units(scratch: &Path, job: JobId) -> Result<bool> {
     Ok(found)
 }
 
-/// Visits what earlier masters' nodes finished of one stage, as planned on one basis.
+/// Visits what earlier masters' nodes finished of one stage, as planned on one inputs_hash.
 pub fn replay_stage(
     scratch: &Path,
     (job, epoch): (JobId, Epoch),
-    (stage, basis): (StageIndex, u64),
+    (stage, inputs_hash): (StageIndex, u64),
     mut visit: impl FnMut(&str, Finished),
 ) -> Result<()> {
-    let start = format!(r#"{{"units":{{"stage":{},"basis":{basis},"#, stage.0);
+    let start = format!(r#"{{"units":{{"stage":{},"basis":{inputs_hash},"#, stage.0);
     replay(
         scratch,
         job,
@@ -148,7 +150,7 @@ pub fn replay_first_stage(
 #[derive(Default)]
 pub struct Memory {
     pub strikes: BTreeMap<String, Strikes>,
-    /// By stage and basis.
+    /// By stage and inputs_hash.
     pub deaths: BTreeMap<(StageIndex, u64), BTreeMap<Unit, Deaths>>,
     pub spent_faults: BTreeSet<String>,
 }
@@ -165,8 +167,12 @@ pub fn recall(scratch: &Path, job: JobId) -> Result<Memory> {
                 Entry::Strikes { node, strikes, caught } => {
                     memory.strikes.insert(node.into_owned(), Strikes { count: strikes, was_caught: caught });
                 }
-                Entry::Deaths { stage, basis, unit, all, alone } => {
-                    memory.deaths.entry((stage, basis)).or_default().insert(unit, Deaths { all, alone });
+                Entry::Deaths { stage, inputs_hash, unit, all, alone } => {
+                    memory
+                        .deaths
+                        .entry((stage, inputs_hash))
+                        .or_default()
+                        .insert(unit, Deaths { all, alone });
                 }
                 Entry::Spent(fault) => drop(memory.spent_faults.insert(fault.into_owned())),
                 Entry::Version(_) | Entry::Units { .. } => {}
@@ -187,12 +193,12 @@ mod tests {
         Finished { unit, piece: [1, 2, 3, 4, unit * 1000].into(), ..Finished::default() }
     }
 
-    fn units_line(job: JobId, basis: u64, unit: u64) -> Vec<u8> {
+    fn units_line(job: JobId, inputs_hash: u64, unit: u64) -> Vec<u8> {
         line(
             job,
             &Entry::Units {
                 stage: StageIndex(0),
-                basis,
+                inputs_hash,
                 node: "w0".into(),
                 finished: vec![finished(unit)].into(),
             },

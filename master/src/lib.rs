@@ -18,10 +18,8 @@ mod injection;
 mod journal;
 mod listener;
 mod locality;
-mod metrics;
 mod notices;
 mod opening;
-pub mod page;
 mod planner;
 mod recorder;
 mod server;
@@ -36,13 +34,12 @@ mod views;
 mod watch;
 
 use marla_common::Error;
-use marla_common::job::Plan;
-use marla_common::job_dir::JobDir;
 use marla_common::options::RunOptions;
-use marla_common::report::Report;
-use marla_common::spec::JobSpec;
 use marla_dependencies::Roots;
-use rand::{Rng, TryRngCore};
+use marla_job_traits::Plan;
+use marla_report::Report;
+use marla_storage::job_dir::JobDir;
+use marla_storage::spec::JobSpec;
 
 pub use admission::check_paths;
 pub use driver::Master;
@@ -69,9 +66,4 @@ pub struct Ending {
     pub report: Option<Report>,
     /// For the summary.
     pub remark: Option<String>,
-}
-
-/// 128 random bits, in hexadecimal.
-fn secret() -> String {
-    format!("{:032x}", rand::rngs::OsRng.unwrap_err().random::<u128>())
 }

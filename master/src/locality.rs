@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use marla_common::events::Happening;
-use marla_common::job::{Role, Stage};
-use marla_common::placement::{Placement, identity};
+use marla_common::events::LogEvent;
+use marla_common::stage::{Role, Stage};
 use marla_common::{NodeId, Unit, UnitRange, UnitSet};
+use marla_storage::placement::{Placement, identity};
 
 use crate::Job;
 
@@ -56,7 +56,7 @@ pub fn lanes(spans: &[Span<NodeId>], copies: std::ops::Range<usize>) -> Vec<(Nod
     lanes.into_iter().collect()
 }
 
-pub fn locate(spans: &[Span<NodeId>], node: NodeId, finished: impl Iterator<Item = Unit>) -> Vec<Happening> {
+pub fn locate(spans: &[Span<NodeId>], node: NodeId, finished: impl Iterator<Item = Unit>) -> Vec<LogEvent> {
     let mut by_owner: BTreeMap<Option<NodeId>, u64> = BTreeMap::new();
     for unit in finished {
         let span = spans.get(spans.partition_point(|span| span.units.end <= unit));
@@ -64,5 +64,5 @@ pub fn locate(spans: &[Span<NodeId>], node: NodeId, finished: impl Iterator<Item
             *by_owner.entry((!holders.contains(&node)).then(|| holders[0])).or_default() += 1;
         }
     }
-    by_owner.into_iter().map(|(owner, units)| Happening::Located { node, owner, units }).collect()
+    by_owner.into_iter().map(|(owner, units)| LogEvent::Located { node, owner, units }).collect()
 }

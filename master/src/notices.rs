@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use marla_common::events::{Happening, Origin, Outcome};
-use marla_common::job::MAP;
+use marla_common::events::{LogEvent, Origin, Outcome};
 use marla_common::options::Granularity;
-use marla_common::report::{LongRunReport, OutageReport};
+use marla_common::stage::MAP;
 use marla_common::text::{counted, grouped, shown, time};
+use marla_report::{LongRunReport, OutageReport};
 use marla_scheduler::Waiting;
 
 use crate::state::State;
@@ -16,32 +16,30 @@ const FAILURES_SHOWN: u64 = 5;
 const LONG_RUNS_SHOWN: usize = 10;
 
 impl State {
-    /// Called before the happening is folded into the report.
-    pub fn announce(&self, happening: &Happening) {
-        if let Some(notice) = self.notice(happening).filter(|_| !self.is_closing) {
+    /// Called before the event is folded into the report.
+    pub fn announce(&self, log_event: &LogEvent) {
+        if let Some(notice) = self.notice(log_event).filter(|_| !self.is_closing) {
             (self.notify)(&notice);
         }
     }
 
-    fn notice(&self, happening: &Happening) -> Option<String> {
-        match happening {
-            Happening::Planned { name, units, reused: reused @ 1.., .. } => Some(format!(
+    fn notice(&self, log_event: &LogEvent) -> Option<String> {
+        match log_event {
+            LogEvent::Planned { name, units, reused: reused @ 1.., .. } => Some(format!(
                 "resuming: {} of {} of {name} are already finished",
                 grouped(*reused),
                 counted(*units, "unit")
             )),
-            Happening::Assigned { stage, task, origin: Origin::First, .. } if task.0 == 0 => {
+            LogEvent::Assigned { stage, task, origin: Origin::First, .. } if task.0 == 0 => {
                 // Later rounds of the same job would only repeat it.
                 let first_map = self.stages.iter().position(|known| known.stage.name == MAP);
                 let (is_first_map, stage) =
                     (first_map == Some(stage.index()), &self.stages[stage.index()].stage);
                 is_first_map.then(|| self.too_few_units(stage.units, stage.may_skip))?
             }
-            Happening::Left { node, lost: true, cause } => {
-                Some(format!("lost {}: {cause}", self.name(*node)))
-            }
-            Happening::Left { node, cause, .. } => Some(format!("{} left: {cause}", self.name(*node))),
-            Happening::Struck { node, strikes, blacklisted, cause } => {
+            LogEvent::Left { node, lost: true, cause } => Some(format!("lost {}: {cause}", self.name(*node))),
+            LogEvent::Left { node, cause, .. } => Some(format!("{} left: {cause}", self.name(*node))),
+            LogEvent::Struck { node, strikes, blacklisted, cause } => {
                 let (limit, name) = (self.planner.job.options.rules.strikes, self.name(*node));
                 let strike = format!("strike {strikes} of {limit} for {name}: {}", cause.lines().next()?);
                 if !blacklisted {
@@ -58,32 +56,32 @@ impl State {
                     format!("to lift that, run the job again with --strikes {}", strikes.saturating_add(1));
                 Some(format!("{strike}\n{name} is blacklisted {outlook}; {lift}"))
             }
-            Happening::Returned { node } => {
+            LogEvent::Returned { node } => {
                 Some(format!("{} passed its trial, and is back", self.name(*node)))
             }
-            Happening::OutageBegan { nodes, cause } => Some(format!(
+            LogEvent::OutageBegan { nodes, cause } => Some(format!(
                 "{}\nholding back and probing for up to {} (--wait); that costs no strikes and no attempts",
                 OutageReport::words(*nodes, cause),
                 time(self.scheduler.outage_patience())
             )),
-            Happening::OutageEnded { recovered: true } => Some("runs succeed again; going on".into()),
-            Happening::OutageEnded { recovered: false } => {
+            LogEvent::OutageEnded { recovered: true } => Some("runs succeed again; going on".into()),
+            LogEvent::OutageEnded { recovered: false } => {
                 Some("runs are still failing; from now on that uses up their attempts".into())
             }
-            Happening::LongRun { attempt, name, seconds, longest_peer, .. } => {
+            LogEvent::LongRun { attempt, name, seconds, longest_peer, .. } => {
                 let words =
                     LongRunReport::words(name, &self.fold.running(*attempt)?.node, *seconds, *longest_peer);
                 (self.fold.current().alerts.long_runs.len() < LONG_RUNS_SHOWN)
                     .then(|| format!("{words}; see marla logs, or set --timeout"))
             }
-            Happening::Ended { attempt, outcome: Outcome::Failed, cause: Some(cause) } => {
+            LogEvent::Ended { attempt, outcome: Outcome::Failed, cause: Some(cause) } => {
                 let (shown, attempt) =
                     (self.fold.attempts_with(Outcome::Failed), self.fold.running(*attempt)?);
                 let notice =
                     format!("task {} failed on {}: {}", attempt.task, attempt.node, cause.lines().next()?);
                 (shown < FAILURES_SHOWN && self.failure.is_none()).then_some(notice)
             }
-            Happening::Reopened { stage, units, cause } => {
+            LogEvent::Reopened { stage, units, cause } => {
                 let stage = &self.stages[stage.index()].stage.name;
                 Some(format!("redoing {} of {stage}: {cause}", counted(*units, "unit")))
             }

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use marla_common::contact::{Contact, Page};
 use marla_common::events::JobStatus;
-use marla_common::placement::Placement;
-use marla_common::ranks::RankProfile;
-use marla_common::report::Report;
-use marla_common::system::{host_name, program_checksum};
+use marla_common::secret;
 use marla_common::text::first_few;
-use marla_common::{Epoch, JobId, Result, job_dir, wire};
+use marla_common::{Epoch, JobId, Result, wire};
 use marla_dependencies::Record;
+use marla_report::Report;
+use marla_storage::job_dir;
+use marla_storage::placement::Placement;
+use marla_storage::rank_profile::RankProfile;
+use marla_storage::system::{host_name, program_checksum};
 use rand::{Rng, TryRngCore};
 
 use crate::admission::{self, Verdict};
@@ -25,7 +27,7 @@ use crate::recorder::Recorder;
 use crate::state::State;
 use crate::store::{Store, StoredSpec, stored_report};
 use crate::strangers::Visitor;
-use crate::{Job, Notify, journal, secret, server};
+use crate::{Job, Notify, journal, server};
 
 pub enum Opened {
     /// The same job finished before, and its output is untouched. With what to tell the user.

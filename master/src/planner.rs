@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
-use marla_common::job::{Counters, Manifest, PlanContext, PlannedNode, Stage, Step, add_counters};
-use marla_common::piece::{Piece, Pieces};
-use marla_common::placement::Placement;
+use marla_common::counters::{Counters, add_counters};
+use marla_common::piece::Piece;
+use marla_common::ranks::PlannedNode;
+use marla_common::stage::Stage;
 use marla_common::text::OsText;
 use marla_common::{Result, StageIndex, Unit};
 use marla_dependencies::Record;
+use marla_job_traits::{Manifest, PlanContext, Step};
 use marla_scheduler::PlanRequest;
+use marla_storage::piece::Pieces;
+use marla_storage::placement::Placement;
 
 use crate::locality::{self, Span};
 use crate::store::Store;
@@ -66,7 +70,7 @@ impl Planner {
             Step::Run(stage) => stage,
             Step::Commit(name) => return Ok(Answer::Commit(name)),
         };
-        let is_new = before.is_none_or(|before| before.basis != stage.basis);
+        let is_new = before.is_none_or(|before| before.inputs_hash != stage.inputs_hash);
         let reused = if self.resumed && is_new {
             self.reuse(&context, request.stage, &stage)?
         } else {
@@ -85,7 +89,7 @@ impl Planner {
         let mut pieces = vec![Piece::default(); stage.units as usize];
         let mut producers = vec![0; stage.units as usize];
         let (mut places, mut reused, mut counters) = (HashMap::new(), Reused::default(), BTreeMap::new());
-        journal::replay_stage(scratch, (*id, *epoch), (index, stage.basis), |node, done| {
+        journal::replay_stage(scratch, (*id, *epoch), (index, stage.inputs_hash), |node, done| {
             if done.unit >= stage.units {
                 return;
             }

@@ -9,7 +9,8 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use marla_common::events::Record;
-use marla_common::{Error, IoContext, JobId, Result, fs};
+use marla_common::{Error, IoContext, JobId, Result};
+use marla_storage::fs;
 use tokio::sync::oneshot;
 
 use crate::journal::{self, Entry};

@@ -13,8 +13,8 @@ use axum::{Json, Router};
 use futures_util::{StreamExt, stream};
 use marla_common::Error;
 use marla_common::contact::Contact;
-use marla_common::system::program_checksum;
 use marla_common::wire::{self, Admission, Build, Hello, Pull, Session};
+use marla_storage::system::program_checksum;
 use subtle::ConstantTimeEq;
 
 use crate::handle::Handle;

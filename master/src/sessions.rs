@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use marla_common::NodeId;
 use marla_common::cluster::EmulatedNode;
-use marla_common::events::Happening;
+use marla_common::events::LogEvent;
 use marla_common::options::{DEFAULT_WAIT, MOST_CORES};
 use marla_common::text::{counted, size};
 use marla_common::wire::{self, Admission, Build, Hello, Pull, Reply, Session, Welcome};
@@ -92,7 +92,7 @@ impl State {
         let capacity = emulated.map_or(f64::from(hello.cores) * hello.clock, EmulatedNode::capacity);
         let pace = emulated.map(|node| node.pace_with(slots));
         self.feed(Event::Joined { node, slots, capacity });
-        self.log(Happening::Joined {
+        self.log(LogEvent::Joined {
             node,
             cores,
             slots: (slots != cores).then_some(slots),
@@ -181,12 +181,12 @@ impl State {
         };
         let mut news: Vec<_> = (fired.iter())
             .filter_map(|&(fault, total)| {
-                Some(Happening::Fired { fault, times: rise(link.fired.entry(fault).or_default(), total)? })
+                Some(LogEvent::Fired { fault, times: rise(link.fired.entry(fault).or_default(), total)? })
             })
             .collect();
         news.extend(
-            rise(&mut link.local_bytes, local_bytes).map(|bytes| Happening::ReadLocally { node, bytes }),
+            rise(&mut link.local_bytes, local_bytes).map(|bytes| LogEvent::ReadLocally { node, bytes }),
         );
-        news.into_iter().for_each(|happening| self.log(happening));
+        news.into_iter().for_each(|log_event| self.log(log_event));
     }
 }

@@ -1,11 +1,13 @@
 //! The stages that the master knows: asking for each to be planned, and keeping its finished units.
 
-use marla_common::events::Happening;
-use marla_common::job::{Counters, PlannedNode, Role, Stage, add_counters};
-use marla_common::report::Report;
+use marla_common::counters::{Counters, add_counters};
+use marla_common::events::LogEvent;
+use marla_common::ranks::PlannedNode;
+use marla_common::stage::{Role, Stage};
 use marla_common::wire::Finished;
 use marla_common::{NodeId, StageIndex, Unit, UnitSet};
 use marla_dependencies::Moment;
+use marla_report::Report;
 use marla_scheduler::{Event, PlanRequest, PlannedStage};
 
 use crate::journal::Entry;
@@ -33,8 +35,13 @@ impl State {
             let planner = self.planner.clone();
             self.recorder.before_more(move || drop(planner.look(Moment::FirstResults)));
         }
-        let (name, basis) = (self.name(node).into(), self.stages[index.index()].stage.basis);
-        self.recorder.journal(&Entry::Units { stage: index, basis, node: name, finished: finished.into() });
+        let (name, inputs_hash) = (self.name(node).into(), self.stages[index.index()].stage.inputs_hash);
+        self.recorder.journal(&Entry::Units {
+            stage: index,
+            inputs_hash,
+            node: name,
+            finished: finished.into(),
+        });
         self.time_units(node, index, finished);
         let KnownStage { stage, spans, counted, .. } = &mut self.stages[index.index()];
         let mut counters = Counters::new();
@@ -45,9 +52,9 @@ impl State {
             }
         }
         let placed = finished.iter().map(|done| done.unit).filter(|_| stage.role != Role::Pinned);
-        let mut happenings = locality::locate(spans, node, placed);
-        happenings.extend((!counters.is_empty()).then_some(Happening::Counted { counters }));
-        happenings.into_iter().for_each(|happening| self.log(happening));
+        let mut log_events = locality::locate(spans, node, placed);
+        log_events.extend((!counters.is_empty()).then_some(LogEvent::Counted { counters }));
+        log_events.into_iter().for_each(|log_event| self.log(log_event));
     }
 
     /// The stage to plan next, if one is wanted and can be planned yet.
@@ -100,9 +107,15 @@ impl State {
             units: stage.units,
             bytes: stage.bytes,
             role: stage.role,
-            basis: stage.basis,
+            inputs_hash: stage.inputs_hash,
             may_skip: stage.may_skip,
-            deaths: self.memory.deaths.remove(&(request.stage, stage.basis)).into_iter().flatten().collect(),
+            deaths: self
+                .memory
+                .deaths
+                .remove(&(request.stage, stage.inputs_hash))
+                .into_iter()
+                .flatten()
+                .collect(),
             homes: locality::lanes(&spans, 0..1),
             replicas: locality::lanes(&spans, 1..usize::MAX),
             reused: reused
@@ -113,7 +126,7 @@ impl State {
         };
         match self.stages.get_mut(request.stage.index()) {
             Some(known) => {
-                if known.stage.basis != stage.basis {
+                if known.stage.inputs_hash != stage.inputs_hash {
                     self.skipped.split_off(&(request.stage, 0));
                 }
                 (known.stage, known.spans) = (stage, spans);
@@ -122,7 +135,7 @@ impl State {
                 let counted = planned.reused.iter().map(|&(unit, ..)| unit).collect();
                 self.stages.push(KnownStage { stage, spans, counted, has_results: false });
                 if !reused.counters.is_empty() {
-                    self.log(Happening::Counted { counters: reused.counters });
+                    self.log(LogEvent::Counted { counters: reused.counters });
                 }
             }
         }

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use marla_common::events::{self, Happening, Record};
+use marla_common::events::{self, LogEvent, Record};
 use marla_common::fault::FaultKind;
-use marla_common::ranks::RankProfile;
-use marla_common::report::Fold;
 use marla_common::text::counted;
-use marla_common::{Error, NodeId, StageIndex, Unit, fs};
+use marla_common::{Error, NodeId, StageIndex, Unit};
+use marla_report::Fold;
 use marla_scheduler::{Action, Deaths, Event, PlanRequest, Scheduler, Strikes};
+use marla_storage::fs;
+use marla_storage::rank_profile::RankProfile;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -70,7 +71,7 @@ impl State {
         driver: Arc<tokio::sync::Notify>,
     ) -> Self {
         let (options, store, now) = (&planner.job.options, &planner.store, Instant::now());
-        let started = Happening::Started {
+        let started = LogEvent::Started {
             version: events::VERSION,
             job: planner.job.spec.kind.clone(),
             command: planner.job.command.clone(),
@@ -167,14 +168,14 @@ impl State {
                     self.recorder.journal(&Entry::Strikes { node, strikes: count, caught: was_caught });
                 }
                 Action::RememberDeaths { stage, unit, deaths: Deaths { all, alone } } => {
-                    let basis = self.stages[stage.index()].stage.basis;
-                    self.recorder.journal(&Entry::Deaths { stage, basis, unit, all, alone });
+                    let inputs_hash = self.stages[stage.index()].stage.inputs_hash;
+                    self.recorder.journal(&Entry::Deaths { stage, inputs_hash, unit, all, alone });
                 }
                 Action::NameLongRun { attempt, stage, unit, seconds, longest_peer } => {
                     let name = self.describe(stage, unit);
-                    self.log(Happening::LongRun { attempt, unit, name, seconds, longest_peer });
+                    self.log(LogEvent::LongRun { attempt, unit, name, seconds, longest_peer });
                 }
-                Action::Log(happening) => self.log(happening),
+                Action::Log(log_event) => self.log(log_event),
                 Action::Plan(request) => {
                     self.question = Some(request);
                     self.wake_driver();
@@ -199,15 +200,15 @@ impl State {
         self.wake_driver();
     }
 
-    pub fn log(&mut self, happening: Happening) {
-        let record = Record { at: self.age(), happening };
-        self.announce(&record.happening);
+    pub fn log(&mut self, log_event: LogEvent) {
+        let record = Record { at: self.age(), log_event };
+        self.announce(&record.log_event);
         self.fold.add(&record);
-        match &record.happening {
-            Happening::Finished { .. }
-            | Happening::Planned { .. }
-            | Happening::Joined { .. }
-            | Happening::Left { .. } => {
+        match &record.log_event {
+            LogEvent::Finished { .. }
+            | LogEvent::Planned { .. }
+            | LogEvent::Joined { .. }
+            | LogEvent::Left { .. } => {
                 self.last_movement = self.last_awake;
             }
             _ => {}

@@ -5,12 +5,14 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use marla_common::contact::Contact;
-use marla_common::input::InputFile;
-use marla_common::job_dir::{self, JobDir, numbered};
-use marla_common::report::{Fold, Report};
-use marla_common::spec::{JobSpec, Output, from_value};
+use marla_common::stage::from_value;
 use marla_common::text::shown;
-use marla_common::{Epoch, Error, IoContext, JobId, Result, fs};
+use marla_common::{Epoch, Error, IoContext, JobId, Result};
+use marla_report::{Fold, Report};
+use marla_storage::fs;
+use marla_storage::input::InputFile;
+use marla_storage::job_dir::{self, JobDir, numbered};
+use marla_storage::spec::{JobSpec, Output};
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::Conditions;

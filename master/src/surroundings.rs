@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use marla_common::input::InputFile;
 use marla_common::text::shown;
 use marla_common::{Error, Result};
+use marla_storage::input::InputFile;
 use tokio::task::spawn_blocking;
 
 use crate::driver::panicked;

@@ -1,7 +1,7 @@
 //! What a worker has measured, gathered so that the event log gets it now and then and not with every pull.
 
-use marla_common::events::{Happening, UnitTimes};
-use marla_common::timing::CoreTime;
+use marla_common::core_time::CoreTime;
+use marla_common::events::{LogEvent, UnitTimes};
 use marla_common::wire::Finished;
 use marla_common::{NodeId, StageIndex};
 
@@ -55,7 +55,7 @@ impl State {
         let (stage, units) = (sheet.stage, std::mem::take(&mut sheet.units));
         sheet.logged_at = now;
         if cores != CoreTime::default() || units.count > 0 {
-            self.log(Happening::Timed { node, cores, stage, units });
+            self.log(LogEvent::Timed { node, cores, stage, units });
         }
     }
 }

@@ -10,14 +10,14 @@ use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
-use marla_common::report::Fold;
 use marla_common::text::printable_json;
 use marla_common::wire;
+use marla_report::Fold;
+use marla_report::{metrics, page};
 use tokio::sync::Mutex;
 
 use crate::handle::Handle;
 use crate::server::ReadOnly;
-use crate::{metrics, page};
 
 const PAGE: &str = "/";
 const METRICS: &str = "/metrics";

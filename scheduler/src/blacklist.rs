@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use marla_common::events::Happening;
-use marla_common::job::Role;
+use marla_common::events::LogEvent;
 use marla_common::options::StrikeRule;
+use marla_common::stage::Role;
 use marla_common::{NodeId, StageIndex};
 
 use crate::Action;
@@ -50,7 +50,7 @@ impl Scheduler {
     }
 
     pub(crate) fn log_strike(&mut self, node: NodeId, strikes: u32, cause: String) {
-        self.log(Happening::Struck { node, strikes, blacklisted: strikes >= self.rules.strikes, cause });
+        self.log(LogEvent::Struck { node, strikes, blacklisted: strikes >= self.rules.strikes, cause });
     }
 
     fn remember_strikes(&mut self, id: NodeId) {
@@ -115,7 +115,7 @@ impl Scheduler {
         if self.nodes[node].standing == Standing::Trial && !self.is_banned(node) {
             self.tracker.conduct_mut(node).readmit();
             self.remember_strikes(node);
-            self.log(Happening::Returned { node });
+            self.log(LogEvent::Returned { node });
         }
     }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use marla_common::events::{Happening, Origin};
-use marla_common::job::Role;
+use marla_common::events::{LogEvent, Origin};
 use marla_common::options::Policy;
+use marla_common::stage::Role;
 use marla_common::wire::Assignment;
 use marla_common::{AttemptId, NodeId, StageIndex, Unit, UnitSet};
 
@@ -245,7 +245,7 @@ impl Scheduler {
             announces: task.was_lost,
         };
         let (units, origin) = (task.units.len(), task.origin);
-        self.log(Happening::Assigned {
+        self.log(LogEvent::Assigned {
             attempt,
             stage,
             task: task.id,

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use marla_common::events::{Origin, Outcome};
-use marla_common::job::Role;
 use marla_common::options::StrikeRule;
 use marla_common::piece::Piece;
+use marla_common::stage::Role;
 use marla_common::wire::Rejection;
 use marla_common::{AttemptId, Error, ErrorKind, NodeId, StageIndex, Unit, UnitSet};
 

@@ -29,10 +29,10 @@ mod walk;
 
 use std::time::Duration;
 
-use marla_common::events::Happening;
-use marla_common::job::Role;
+use marla_common::events::LogEvent;
 use marla_common::piece::Piece;
 use marla_common::ranks::Ranked;
+use marla_common::stage::Role;
 use marla_common::wire::{Finished, Status};
 use marla_common::{AttemptId, Error, NodeId, StageIndex, Unit, UnitSet};
 
@@ -128,7 +128,7 @@ pub enum Action {
         seconds: f64,
         longest_peer: f64,
     },
-    Log(Happening),
+    Log(LogEvent),
     /// Every stage before `request.stage` is complete.
     Plan(PlanRequest),
     /// The unit has used up its attempts, and the job goes on without it.
@@ -157,7 +157,7 @@ pub struct PlannedStage {
     pub units: u64,
     pub bytes: u64,
     pub role: Role,
-    pub basis: u64,
+    pub inputs_hash: u64,
     pub may_skip: bool,
     /// What an earlier master's nodes finished.
     pub reused: Vec<(Unit, NodeId, Piece)>,

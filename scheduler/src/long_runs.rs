@@ -1,6 +1,6 @@
 //! Naming a run that takes far longer than all its peers, while there is still time to look at it.
 
-use marla_common::events::Happening;
+use marla_common::events::LogEvent;
 use marla_common::{AttemptId, Unit};
 
 use crate::Action;
@@ -18,7 +18,7 @@ impl Scheduler {
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let stage = attempt.stage();
         for unit in attempt.long_runs.extract_if(.., |unit| !attempt.running.contains(unit)) {
-            self.actions.push(Action::Log(Happening::LongRunEnded { attempt: id, unit }));
+            self.actions.push(Action::Log(LogEvent::LongRunEnded { attempt: id, unit }));
         }
         let record = self.stages[stage.index()].record;
         let limit = (record.longest * TIMES_LONGER).max(LEAST_SECONDS);

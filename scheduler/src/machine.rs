@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use marla_common::events::Happening;
+use marla_common::events::LogEvent;
 use marla_common::options::{Policy, Quorum, Rules};
 use marla_common::piece::Piece;
 use marla_common::ranks::Ranked;
@@ -203,8 +203,8 @@ impl Scheduler {
         })
     }
 
-    pub(crate) fn log(&mut self, happening: Happening) {
-        self.actions.push(Action::Log(happening));
+    pub(crate) fn log(&mut self, log_event: LogEvent) {
+        self.actions.push(Action::Log(log_event));
     }
 
     pub(crate) fn abort(&mut self, unit: Option<(StageIndex, Unit)>, error: Error) {

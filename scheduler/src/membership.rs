@@ -1,9 +1,9 @@
 //! Nodes coming and going: the quorum, leases, and patience when none is left.
 
-use marla_common::events::Happening;
-use marla_common::job::Role;
+use marla_common::events::LogEvent;
 use marla_common::options::{Policy, Quorum};
 use marla_common::ranks::{Ranked, weight};
+use marla_common::stage::Role;
 use marla_common::text::{counted, time};
 use marla_common::{Error, NodeId, StageIndex};
 
@@ -19,14 +19,14 @@ impl Scheduler {
             self.nodes.add(Node { name: name.clone(), weight: 1.0, remembered: strikes, ..Node::default() });
         self.tracker.add_node(strikes);
         self.ranking.add_node(ranked);
-        self.log(Happening::Named { node, name });
+        self.log(LogEvent::Named { node, name });
         self.update_standing(node);
         self.await_trial(node);
         if strikes.count > 0 {
             self.log_strike(node, strikes.count, "strikes from before the job resumed".into());
         }
         if let Some(Ranked { rank, incapable }) = ranked {
-            self.log(Happening::Ranked { node, rank: rank.round() as u8, incapable });
+            self.log(LogEvent::Ranked { node, rank: rank.round() as u8, incapable });
             if matches!(self.rules.policy, Policy::Adaptive | Policy::Actcap | Policy::OneActcap) {
                 self.nodes.update(node, |node| (node.weight, node.incapable) = (weight(rank), incapable));
             }
@@ -76,7 +76,7 @@ impl Scheduler {
         });
         self.release_queued(id);
         self.should_dispatch = true;
-        self.log(Happening::Left { node: id, lost, cause: cause.to_owned() });
+        self.log(LogEvent::Left { node: id, lost, cause: cause.to_owned() });
         self.actions.push(Action::Dismiss(id));
     }
 

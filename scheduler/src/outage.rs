@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use marla_common::events::Happening;
-use marla_common::job::Role;
+use marla_common::events::LogEvent;
 use marla_common::options::{DEFAULT_WAIT, StrikeRule};
+use marla_common::stage::Role;
 use marla_common::{AttemptId, NodeId, StageIndex};
 
 use crate::machine::Scheduler;
@@ -180,7 +180,7 @@ impl Scheduler {
         if let State::Holding(outage) = std::mem::replace(&mut self.outages.state, next) {
             self.should_dispatch = true;
             if outage.probes >= TOLD_AT_PROBE {
-                self.log(Happening::OutageEnded { recovered: matches!(self.outages.state, State::Calm) });
+                self.log(LogEvent::OutageEnded { recovered: matches!(self.outages.state, State::Calm) });
             }
         }
     }
@@ -234,7 +234,7 @@ impl Scheduler {
             (probes + 1, self.now + pause, Some((node, self.nodes[node].latest)));
         if outage.probes == TOLD_AT_PROBE {
             let (nodes, cause) = (outage.held.len() as u32, outage.cause.clone());
-            self.log(Happening::OutageBegan { nodes, cause });
+            self.log(LogEvent::OutageBegan { nodes, cause });
             for node in self.nodes.ids() {
                 if !self.fails_on_its_own(node) {
                     self.tracker.excuse(node);

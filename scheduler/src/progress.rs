@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use marla_common::events::{ASKED_TO_STOP, Happening, Origin, Outcome};
-use marla_common::job::Role;
+use marla_common::events::{ASKED_TO_STOP, LogEvent, Origin, Outcome};
+use marla_common::stage::Role;
 use marla_common::wire::{Cut, Finished, Progress, Status};
 use marla_common::{AttemptId, NodeId, StageIndex, Unit, UnitSet};
 
@@ -117,7 +117,7 @@ impl Scheduler {
         self.return_units(id, outdated, Origin::Retry, &[]);
         if let Some(quickest) = finished.iter().map(|done| seconds(done.seconds)).reduce(f64::min) {
             let bytes = finished.iter().fold(0u64, |sum, done| sum.saturating_add(done.bytes));
-            self.log(Happening::Finished { stage: index, node, units: finished.len() as u64, bytes });
+            self.log(LogEvent::Finished { stage: index, node, units: finished.len() as u64, bytes });
             self.actions.push(Action::Keep { stage: index, node, finished });
             self.note_success(id, Duration::from_secs_f64(quickest));
             self.pass_trial(node);
@@ -220,6 +220,6 @@ impl Scheduler {
         }
         self.estimate_end(node);
         self.end_trial(node);
-        self.log(Happening::Ended { attempt: id, outcome, cause });
+        self.log(LogEvent::Ended { attempt: id, outcome, cause });
     }
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use marla_common::events::Happening;
-use marla_common::job::MAP;
+use marla_common::events::LogEvent;
 use marla_common::options::Policy;
 use marla_common::ranks::{Ranked, weight};
+use marla_common::stage::MAP;
 use marla_common::{NodeId, StageIndex};
 
 use crate::actcap::{ActCap, Observation, PHASE};
@@ -87,7 +87,7 @@ impl Scheduler {
             if let Some((rank, incapable)) =
                 shown(&self.ranking.model, node).filter(|now| Some(*now) != before)
             {
-                self.log(Happening::Ranked { node, rank, incapable });
+                self.log(LogEvent::Ranked { node, rank, incapable });
             }
         }
     }

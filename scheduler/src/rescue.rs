@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use marla_common::events::Origin;
-use marla_common::job::Role;
+use marla_common::stage::Role;
 use marla_common::{AttemptId, NodeId, StageIndex};
 
 use crate::Action;

@@ -1,7 +1,7 @@
 //! The policies: how many units go into a node's next task. They differ only in the weights and the rule here.
 
-use marla_common::job::Role;
 use marla_common::options::{Granularity, Policy};
+use marla_common::stage::Role;
 use marla_common::{NodeId, StageIndex};
 
 use crate::machine::Scheduler;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use marla_common::job::Role;
 use marla_common::piece::Piece;
+use marla_common::stage::Role;
 use marla_common::{NodeId, Unit, UnitSet};
 
 use crate::PlannedStage;
@@ -25,7 +25,7 @@ pub struct StageState {
     pub name: String,
     pub units: u64,
     pub role: Role,
-    pub basis: u64,
+    pub inputs_hash: u64,
     pub may_skip: bool,
     /// The serial of the plan request, which names the manifest that new attempts read.
     pub manifest: u32,
@@ -40,12 +40,12 @@ pub struct StageState {
 impl StageState {
     /// `previous` is the stage that a `Role::Check` stage checks.
     pub fn new(plan: PlannedStage, manifest: u32, previous: Option<&StageState>) -> Self {
-        let PlannedStage { name, units, role, basis, may_skip, reused, homes, replicas, .. } = plan;
+        let PlannedStage { name, units, role, inputs_hash, may_skip, reused, homes, replicas, .. } = plan;
         let mut stage = Self {
             name,
             units,
             role,
-            basis,
+            inputs_hash,
             may_skip,
             manifest,
             settled: UnitSet::default(),
@@ -68,7 +68,7 @@ impl StageState {
     }
 
     pub fn is_planned_as(&self, plan: &PlannedStage) -> bool {
-        (&self.name, self.units, self.basis) == (&plan.name, plan.units, plan.basis)
+        (&self.name, self.units, self.inputs_hash) == (&plan.name, plan.units, plan.inputs_hash)
     }
 
     pub fn unsettled(&self) -> u64 {

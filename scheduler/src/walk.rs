@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use marla_common::events::{Happening, Origin};
-use marla_common::job::Role;
+use marla_common::events::{LogEvent, Origin};
+use marla_common::stage::Role;
 use marla_common::{StageIndex, Unit, UnitSet};
 
 use crate::machine::{Phase, Scheduler};
@@ -26,7 +26,7 @@ impl Scheduler {
                 self.stages.truncate(index.index());
                 let (name, units, bytes, reused) =
                     (plan.name.clone(), plan.units, plan.bytes, plan.reused.len() as u64);
-                self.log(Happening::Planned { stage: index, name, units, bytes, finished: reused, reused });
+                self.log(LogEvent::Planned { stage: index, name, units, bytes, finished: reused, reused });
                 let deaths = std::mem::take(&mut plan.deaths);
                 self.stages.push(StageState::new(plan, request.serial, self.stages.last()));
                 self.recall_deaths(index, deaths);
@@ -106,7 +106,7 @@ impl Scheduler {
             let mut task = stage.queue.new_task(taken, Origin::Retry);
             task.charged = task.units.iter().collect();
             stage.queue.give_back(task);
-            self.log(Happening::Reopened { stage: index, units: count, cause: cause.to_owned() });
+            self.log(LogEvent::Reopened { stage: index, units: count, cause: cause.to_owned() });
         }
         self.should_dispatch = true;
         match self.phase {

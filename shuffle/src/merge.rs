@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use marla_common::piece::{Block, Pieces};
 use marla_common::{Error, Result, Unit};
+use marla_storage::piece::{Block, Pieces};
 
 use crate::record::{Records, RunWriter, Ties, continues, decode, digit};
 use crate::spill::Spill;

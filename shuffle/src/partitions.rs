@@ -6,8 +6,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use marla_common::piece::{Block, Pieces};
 use marla_common::{Error, Result, Unit, UnitSet, lock};
+use marla_storage::piece::{Block, Pieces};
 
 use crate::merge::{Run, Source};
 use crate::record::Sink;
@@ -155,8 +155,9 @@ impl Partitions {
 
 #[cfg(test)]
 mod tests {
-    use marla_common::piece::{AttemptFile, Piece, PieceWriter};
+    use marla_common::piece::Piece;
     use marla_common::{AttemptId, StageIndex};
+    use marla_storage::piece::{AttemptFile, PieceWriter};
 
     use super::*;
     use crate::{Records, Sorter, Ties, merge};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use marla_common::Result;
-use marla_common::piece::PieceWriter;
+use marla_storage::piece::PieceWriter;
 
 /// A merge holds one block of each run, so this sets how many runs fit in its budget.
 pub const BLOCK: usize = 64 << 10;

@@ -6,8 +6,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use marla_common::piece::Block;
-use marla_common::{Error, IoContext, Result, checksum, timing};
+use marla_common::{Error, IoContext, Result, checksum};
+use marla_storage::piece::Block;
+use marla_storage::timing;
 
 use crate::merge::{Run, Source};
 use crate::record::Sink;

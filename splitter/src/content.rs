@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use marla_common::input::{InputFile, ReadAt};
-use marla_common::piece::{PieceBytes, Pieces};
 use marla_common::{Error, Result, Unit, lock};
+use marla_storage::input::{InputFile, ReadAt};
+use marla_storage::piece::{PieceBytes, Pieces};
 use serde::{Deserialize, Serialize};
 
 use crate::scanner::Scanner;

@@ -5,10 +5,10 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
-use marla_common::input::InputFile;
-use marla_common::piece::Pieces;
 use marla_common::text::grouped;
 use marla_common::{Error, Result, Unit};
+use marla_storage::input::InputFile;
+use marla_storage::piece::Pieces;
 use serde::{Deserialize, Serialize};
 
 use crate::boundary::{follows_its_mate, records_in};

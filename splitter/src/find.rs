@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use marla_common::input::{InputFile, absolute};
 use marla_common::text::{first_few, shown};
 use marla_common::{Error, IoContext, Result};
+use marla_storage::input::{InputFile, absolute};
 use walkdir::WalkDir;
 
 use crate::format::Format;

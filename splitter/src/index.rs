@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use marla_common::input::ReadAt;
-use marla_common::piece::{PieceWriter, Pieces};
 use marla_common::{Result, Unit};
+use marla_storage::input::ReadAt;
+use marla_storage::piece::{PieceWriter, Pieces};
 use serde::{Deserialize, Serialize};
 
 use crate::boundary::name_at;

@@ -1,8 +1,8 @@
 //! The header of numpy's .npy files, versions 1 to 3.
 
-use marla_common::input::ReadAt;
 use marla_common::text::{grouped, size};
 use marla_common::{Error, Result};
+use marla_storage::input::ReadAt;
 
 use crate::literal::{Literal, parse_dictionary};
 

@@ -3,9 +3,9 @@
 use std::io::{self, Cursor, Read};
 use std::ops::Range;
 
-use marla_common::input::InputFile;
 use marla_common::text::{counted, grouped};
 use marla_common::{Error, Result};
+use marla_storage::input::InputFile;
 
 use crate::boundary::name_at;
 use crate::format::Format;

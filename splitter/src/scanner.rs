@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use marla_common::Result;
-use marla_common::input::ReadAt;
 use marla_common::text::grouped;
+use marla_storage::input::ReadAt;
 
 use crate::format::Shape;
 

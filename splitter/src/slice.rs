@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use marla_common::input::ReadAt;
+use marla_storage::input::ReadAt;
 
 pub struct Slice {
     data: Arc<dyn ReadAt>,

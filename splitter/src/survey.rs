@@ -3,9 +3,9 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use marla_common::input::{InputFile, ReadAt};
 use marla_common::text::{BOM, size};
 use marla_common::{Error, IoContext, Result, checksum, defaults};
+use marla_storage::input::{InputFile, ReadAt};
 use serde::{Deserialize, Serialize};
 
 use crate::binary::{Binary, refuse_other_compression, refuse_wide_text};

@@ -7,10 +7,10 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
-use marla_common::input::{InputFile, ReadAt};
-use marla_common::piece::{PieceWriter, Pieces};
 use marla_common::text::grouped;
 use marla_common::{Error, ErrorKind, IoContext, Result, Unit};
+use marla_storage::input::{InputFile, ReadAt};
+use marla_storage::piece::{PieceWriter, Pieces};
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 

@@ -4,14 +4,15 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
-use marla_common::input::absolute;
-use marla_common::job_dir::JobDir;
 use marla_common::options::DEFAULT_WAIT;
-use marla_common::system::{host_name, raise_open_files_limit};
 use marla_common::text::{OsText, seconds, shown};
-use marla_common::{Epoch, Error, ErrorKind, IoContext, Result, fs};
+use marla_common::{Epoch, Error, ErrorKind, IoContext, Result};
 use marla_jobs::{Prepared, each};
 use marla_master::{Ending, Job, Master, Opened};
+use marla_storage::fs;
+use marla_storage::input::absolute;
+use marla_storage::job_dir::JobDir;
+use marla_storage::system::{host_name, raise_open_files_limit};
 
 use super::{block_on, side_file, signals};
 use crate::console::{Console, Unblocked};

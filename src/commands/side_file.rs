@@ -5,10 +5,11 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use marla_common::input::absolute;
 use marla_common::text::shown;
-use marla_common::{Error, IoContext, Result, fs};
+use marla_common::{Error, IoContext, Result};
 use marla_master::Job;
+use marla_storage::fs;
+use marla_storage::input::absolute;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use clap::{Args, Command};
 use marla_common::text::shown;
-use marla_common::{Error, IoContext, Result, fs};
+use marla_common::{Error, IoContext, Result};
 use marla_jobs::hadoop::{self, Request};
+use marla_storage::fs;
 
 use super::run::run_job;
 use crate::exit::Failure;

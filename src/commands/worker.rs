@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 use marla_common::options::MOST_CORES;
-use marla_common::system::{program_checksum, raise_open_files_limit, restore_open_files_limit};
 use marla_common::text::parse_time;
 use marla_common::wire::{self, Build, Hello, Launched};
 use marla_common::{Epoch, IoContext};
+use marla_storage::system::{program_checksum, raise_open_files_limit, restore_open_files_limit};
 use marla_worker::Worker;
 use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 use tokio::signal::unix::SignalKind;

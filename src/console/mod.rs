@@ -6,9 +6,9 @@ use std::io::Write;
 use std::time::Duration;
 
 use indicatif::ProgressDrawTarget;
-use marla_common::report::StageReport;
 use marla_common::text::printable;
 use marla_master::Handle;
+use marla_report::StageReport;
 
 use crate::summary;
 use outbox::{Bar, Outbox};

@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 
 use clap::{Args, value_parser};
-use marla_common::system::variable;
 use marla_common::{Error, Result};
+use marla_storage::system::variable;
 
 use super::host_list::{self, Host};
 use super::{LocalWorker, Workers, sbatch, srun, ssh};

@@ -5,12 +5,12 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use marla_common::fault::MASTER;
-use marla_common::fs::Limit;
 use marla_common::name_ranges::{self, MOST_NAMES};
 use marla_common::options::MOST_CORES;
-use marla_common::system::host_name;
 use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result};
+use marla_storage::fs::Limit;
+use marla_storage::system::host_name;
 
 const EXAMPLE: &str = "write names and ranges, such as login2,node[01-16,20]";
 

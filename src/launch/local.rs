@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use marla_common::cluster::Cluster;
-use marla_common::input::InputFile;
-use marla_common::system::{open_files_limit_at_start, own_program};
 use marla_common::{Error, IoContext, Result, defaults};
+use marla_storage::input::InputFile;
+use marla_storage::system::{open_files_limit_at_start, own_program};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStderr, Command};

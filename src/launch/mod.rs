@@ -13,9 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use marla_common::Epoch;
-use marla_common::input::InputFile;
-use marla_common::job_dir::JobDir;
 use marla_master::{Handle, Notify};
+use marla_storage::input::InputFile;
+use marla_storage::job_dir::JobDir;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 

@@ -9,9 +9,9 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use marla_common::system::{in_path, is_executable, own_program};
 use marla_common::text::{first_few, time};
 use marla_common::{Error, IoContext, Result};
+use marla_storage::system::{in_path, is_executable, own_program};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};

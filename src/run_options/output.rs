@@ -4,10 +4,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use marla_common::input::link_target;
-use marla_common::spec::Output;
 use marla_common::text::OsText;
 use marla_common::{Error, IoContext, Result};
+use marla_storage::input::link_target;
+use marla_storage::spec::Output;
 use serde::Serialize;
 
 use crate::standard_output;

@@ -5,11 +5,11 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use marla_common::fault::{Fault, FaultKind, MASTER};
-use marla_common::input::absolute;
 use marla_common::options::{DEFAULT_WAIT, Durability, Granularity, Policy, Quorum, Rules, RunOptions};
 use marla_common::text::OsText;
 use marla_common::{Error, IoContext, Result};
 use marla_jobs::{each, hadoop, matmul, place, stream};
+use marla_storage::input::absolute;
 
 use super::RunArgs;
 use crate::cluster_file::{self, Described};

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use marla_common::placement::{Placement, frame_checksum, identity};
+use marla_storage::placement::{Placement, frame_checksum, identity};
 use serde_json::Value;
 
 use crate::sandbox::{Sandbox, attempts, node};

@@ -61,7 +61,7 @@ fn a_log_that_is_read_late_gets_every_message() {
 
 #[test]
 fn strangers_cannot_use_up_the_masters_files_or_memory_and_workers_still_get_in() {
-    marla_common::system::raise_open_files_limit();
+    marla_storage::system::raise_open_files_limit();
     let header = format!("GET / HTTP/1.1\r\nX: {}", "x".repeat(400_000));
     for (listen, words) in
         [("127.0.0.1", ""), ("127.0.0.1", &header[..]), ("0.0.0.0", "\x16\x03\x01\x3f\x00")]

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::Instant;
 
-use marla_common::piece::AttemptFile;
 use marla_common::wire::{Assignment, Cut, Finished, Progress, Rejection};
 use marla_common::{Error, Result, Unit, UnitSet, lock};
+use marla_storage::piece::AttemptFile;
 
 pub struct Attempt {
     pub assignment: Assignment,

@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use marla_common::contact::Contact;
-use marla_common::report::Report;
 use marla_common::wire::{self, Admission, Hello, Pull, Reply};
+use marla_report::Report;
 use reqwest::{Method, RequestBuilder, Response};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,15 +6,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{Receiver, Sender};
+use marla_common::counters::ensure_few_counters;
 use marla_common::fault::FaultKind;
-use marla_common::job::{
-    Control, Execute, Executors, Manifest, Produced, StageContext, UnitContext, ensure_few_counters,
-};
-use marla_common::job_dir::JobDir;
-use marla_common::piece::Pieces;
-use marla_common::placement::{LocalCopies, Placement};
 use marla_common::wire::{Finished, Rejection, Welcome};
-use marla_common::{Epoch, Error, ErrorKind, Result, Unit, lock, timing};
+use marla_common::{Epoch, Error, ErrorKind, Result, Unit, lock};
+use marla_job_traits::{Control, Execute, Executors, Manifest, Produced, StageContext, UnitContext};
+use marla_storage::job_dir::JobDir;
+use marla_storage::piece::Pieces;
+use marla_storage::placement::{LocalCopies, Placement};
+use marla_storage::timing;
 
 use crate::attempt::Attempt;
 use crate::faults::Faults;

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use marla_common::{Error, Result, timing};
+use marla_common::{Error, Result};
+use marla_storage::timing;
 
 use crate::attempt::Attempt;
 

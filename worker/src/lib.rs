@@ -18,8 +18,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use marla_common::Epoch;
-use marla_common::job::Executors;
 use marla_common::wire::Hello;
+use marla_job_traits::Executors;
 
 pub use client::{Client, Unreachable};
 pub use life::work;

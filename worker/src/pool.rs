@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam::channel::{self, Receiver, Sender};
-use marla_common::piece::AttemptFile;
-use marla_common::timing::{Clock, CoreTime};
+use marla_common::core_time::CoreTime;
 use marla_common::wire::{self, Orders, Status};
 use marla_common::{AttemptId, Error, Result};
 use marla_splitter::equal_parts;
+use marla_storage::piece::AttemptFile;
+use marla_storage::timing::Clock;
 
 use crate::attempt::Attempt;
 use crate::cores::{Core, Flush, Shared, Subtask};

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use marla_common::contact::Contact;
-use marla_common::job_dir::JobDir;
 use marla_common::options::DEFAULT_WAIT;
-use marla_common::system::host_name;
 use marla_common::text::{shown, time};
 use marla_common::wire::{self, Admission, Welcome};
-use marla_common::{Epoch, Error, Result, fs};
+use marla_common::{Epoch, Error, Result};
+use marla_storage::fs;
+use marla_storage::job_dir::JobDir;
+use marla_storage::system::host_name;
 use tokio::time::{sleep, timeout};
 
 use crate::Worker;
@@ -37,7 +38,7 @@ fn not_yet(obstacle: String) -> Search {
 }
 
 /// What the job directory says, as this node sees it.
-struct Sight {
+struct JobDirSnapshot {
     dir: JobDir,
     contact: Option<Contact>,
     /// The claim of the master that this worker is for, or else of the last. It is emptied when that one ends.
@@ -45,7 +46,7 @@ struct Sight {
     is_networked: bool,
 }
 
-impl Sight {
+impl JobDirSnapshot {
     fn take(job: PathBuf, only_epoch: Option<Epoch>) -> Result<Self> {
         let dir = if only_epoch.is_some() { JobDir::at(job) } else { JobDir::find(&job) };
         // An earlier run's contact may linger in this node's cache.
@@ -133,15 +134,15 @@ pub fn is_local(worker: &Worker) -> bool {
     worker.only_epoch.is_some() && worker.hello.launched.is_none()
 }
 
-fn without_contact(worker: &Worker, sight: &Sight, accepts_end: bool) -> Result<Search> {
-    let (place, name) = (shown(sight.dir.path()), &worker.hello.name);
+fn without_contact(worker: &Worker, snapshot: &JobDirSnapshot, accepts_end: bool) -> Result<Search> {
+    let (place, name) = (shown(snapshot.dir.path()), &worker.hello.name);
     let is_launched = worker.hello.launched.is_some();
-    Ok(match sight.claim.as_deref() {
+    Ok(match snapshot.claim.as_deref() {
         _ if is_local(worker) => Search::Over,
         Some([]) if accepts_end || is_launched => Search::Over,
         Some([]) => not_yet(format!("the job in {place} has ended, and has not been started again")),
         // Its master wrote the claim before it started this worker, and only a network filesystem shows files late.
-        None if is_launched && !sight.is_networked => return Err(not_shared(name, &place)),
+        None if is_launched && !snapshot.is_networked => return Err(not_shared(name, &place)),
         None if is_launched => Search::NotYet(Error {
             message: format!(
                 "{name} does not see {place} yet; if it never does, the job directory is not on a shared filesystem"
@@ -157,10 +158,10 @@ fn without_contact(worker: &Worker, sight: &Sight, accepts_end: bool) -> Result<
 
 async fn try_to_join(worker: &mut Worker, accepts_end: bool) -> Result<Search> {
     let (job, only_epoch) = (worker.job.clone(), worker.only_epoch);
-    let look = tokio::task::spawn_blocking(move || Sight::take(job, only_epoch));
-    let sight = look.await.map_err(|_| Error::failed("the worker panicked"))??;
-    let Sight { dir, contact: Some(contact), is_networked, .. } = sight else {
-        return without_contact(worker, &sight, accepts_end);
+    let look = tokio::task::spawn_blocking(move || JobDirSnapshot::take(job, only_epoch));
+    let snapshot = look.await.map_err(|_| Error::failed("the worker panicked"))??;
+    let JobDirSnapshot { dir, contact: Some(contact), is_networked, .. } = snapshot else {
+        return without_contact(worker, &snapshot, accepts_end);
     };
     if only_epoch.is_some_and(|epoch| epoch != contact.epoch) {
         return Ok(Search::Over);

@@ -1,6 +1,6 @@
 //! A job's own counters, as one unit adds to them.
 
-use marla_common::job::count;
+use marla_common::counters::count;
 
 use crate::pipeline::Work;
 

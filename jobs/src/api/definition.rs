@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use marla_common::input::InputFile;
-use marla_common::job::{Execute, StageContext};
-use marla_common::spec::{JobSpec, Output, from_value, to_value};
-use marla_common::system::own_program;
+use marla_common::stage::{from_value, to_value};
 use marla_common::text::OsText;
 use marla_common::{Error, Result, defaults};
 use marla_dependencies::Roots;
+use marla_job_traits::{Execute, StageContext};
 use marla_splitter::{Reading, Selection, find_inputs};
+use marla_storage::input::InputFile;
+use marla_storage::spec::{JobSpec, Output};
+use marla_storage::system::own_program;
 use serde::{Deserialize, Serialize};
 
 use super::job::MakeStep;

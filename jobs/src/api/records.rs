@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use marla_common::input::Input;
 use marla_common::text::{BOM, grouped, shown, size};
 use marla_common::{Error, IoContext, Result};
 use marla_splitter::{Chunk, LONGEST_RECORD, Origin, Slice};
+use marla_storage::input::Input;
 
 use super::Record;
 

@@ -7,11 +7,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crossbeam::queue::SegQueue;
-use marla_common::input::Input;
-use marla_common::piece::PieceWriter;
 use marla_common::{Error, ErrorKind, Result};
 use marla_shuffle::{Merge, Sink, Spill, Ties, merge};
 use marla_splitter::{Chunk, Format};
+use marla_storage::input::Input;
+use marla_storage::piece::PieceWriter;
 
 use super::definition::Settings;
 use super::emitter::{Collector, Emitter, Partitioner};

@@ -1,7 +1,7 @@
 //! The values of one key, out of the merge.
 
-use marla_common::job::Control;
 use marla_common::{Error, Result};
+use marla_job_traits::Control;
 use marla_shuffle::{Merge, Records};
 
 /// How many records pass between two looks at whether the unit is still wanted.

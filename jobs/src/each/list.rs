@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use marla_common::fs::Limit;
-use marla_common::input::InputFile;
 use marla_common::text::grouped;
 use marla_common::{Error, IoContext, Result, Unit};
+use marla_storage::fs::Limit;
+use marla_storage::input::InputFile;
 
 const LIMIT: Limit = Limit { bytes: 512 << 20, kind: "a list" };
 /// The master's tables grow with the items.

@@ -10,16 +10,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
 
-use marla_common::input::InputFile;
-use marla_common::job::{
-    Counters, Execute, FirstRelease, ItemFile, MAP, Plan, PlanContext, Produced, Stage, StageContext, Step,
-    UnitContext,
-};
-use marla_common::piece::{Piece, Pieces};
-use marla_common::spec::{JobSpec, Output, to_value};
+use marla_common::counters::Counters;
+use marla_common::item_files::ItemFile;
+use marla_common::piece::Piece;
+use marla_common::stage::{MAP, Stage, to_value};
 use marla_common::text::{OsText, grouped};
-use marla_common::{Error, ErrorKind, Result, Unit, fs};
+use marla_common::{Error, ErrorKind, Result, Unit};
 use marla_dependencies::{Roots, stamp_item_files};
+use marla_job_traits::{Execute, FirstRelease, Plan, PlanContext, Produced, StageContext, Step, UnitContext};
+use marla_storage::fs;
+use marla_storage::input::InputFile;
+use marla_storage::piece::Pieces;
+use marla_storage::spec::{JobSpec, Output};
 
 use crate::Prepared;
 use crate::pipeline::assemble::{self, Arrangement};

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use marla_common::job::ItemFile;
+use marla_common::item_files::ItemFile;
 use marla_common::text::OsText;
 use marla_dependencies::{Roots, is_script_name, shell_words};
 

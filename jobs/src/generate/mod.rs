@@ -8,9 +8,9 @@ mod text;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use marla_common::fs::{self, SharedFile};
 use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result};
+use marla_storage::fs::{self, SharedFile};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use marla_common::input::InputFile;
-use marla_common::job::PlanContext;
-use marla_common::spec::{JobSpec, Output, to_value};
+use marla_common::stage::to_value;
 use marla_common::{Error, Result};
 use marla_dependencies::Roots;
+use marla_job_traits::PlanContext;
 use marla_splitter::{Format, Reading, Selection, default_chunk_size, find_inputs};
+use marla_storage::input::InputFile;
+use marla_storage::spec::{JobSpec, Output};
 use serde::{Deserialize, Serialize};
 
 use super::KIND;

@@ -6,7 +6,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use marla_common::text::OsText;
-use marla_common::{Error, IoContext, Result, fs};
+use marla_common::{Error, IoContext, Result};
+use marla_storage::fs;
 use serde::{Deserialize, Serialize};
 
 /// A smaller file is copied, so that it can be made executable and finds the other shipped files beside it.

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use marla_common::job::{Execute, StageContext};
-use marla_common::piece::PieceWriter;
-use marla_common::spec::JobSpec;
 use marla_common::{IoContext, Result};
+use marla_job_traits::{Execute, StageContext};
 use marla_shuffle::{Merge, Records};
 use marla_splitter::Chunk;
+use marla_storage::piece::PieceWriter;
+use marla_storage::spec::JobSpec;
 
 use super::aggregate::Aggregate;
 use super::command::Handler;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use marla_common::Result;
-use marla_common::job::UnitContext;
+use marla_job_traits::UnitContext;
 use marla_kernels::{Kernel, Shape, Strided, multiply_large, multiply_small};
 
 use super::layout::{Product, Tile, length};

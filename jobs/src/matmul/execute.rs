@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use crossbeam::queue::SegQueue;
-use marla_common::fs::{OpenFiles, SharedFile};
-use marla_common::job::{Execute, Produced, StageContext, UnitContext};
 use marla_common::options::Policy;
-use marla_common::piece::{Piece, Pieces};
+use marla_common::piece::Piece;
 use marla_common::{Error, ErrorKind, IoContext, Result, Unit};
+use marla_job_traits::{Execute, Produced, StageContext, UnitContext};
 use marla_kernels::{Complex, Kernel};
+use marla_storage::fs::{OpenFiles, SharedFile};
+use marla_storage::piece::Pieces;
 
 use super::compute::Workbench;
 use super::layout::{Product, Products, Tile, length};

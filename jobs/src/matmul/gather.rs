@@ -1,7 +1,7 @@
 //! Collects numbers that lie scattered in a file, or are of another type, in few reads.
 
 use marla_common::Result;
-use marla_common::input::ReadAt;
+use marla_storage::input::ReadAt;
 
 use super::number::Number;
 use super::operand::Operand;

@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use marla_common::defaults::{least_unit_bytes, matmul_unit_bytes};
-use marla_common::fs::BLOCK;
 use marla_common::text::OsText;
 use marla_common::{Error, Result, Unit};
 use marla_kernels::is_small;
 use marla_splitter::npy::{self, Header, shape_text};
+use marla_storage::fs::BLOCK;
 use serde::{Deserialize, Serialize};
 
 use super::number::Dtype;

@@ -1,8 +1,8 @@
 //! One side of a product: where each element of each matrix lies in its file.
 
-use marla_common::input::InputFile;
 use marla_common::{Error, Result};
 use marla_splitter::npy::Header;
+use marla_storage::input::InputFile;
 use serde::{Deserialize, Serialize};
 
 use super::number::{Dtype, type_name};

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use marla_common::input::InputFile;
 use marla_common::text::{OsText, shown};
 use marla_common::{Error, IoContext, Result};
+use marla_storage::input::InputFile;
 
 use super::layout::Product;
 use super::operand::Array;

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use marla_common::fs::{self, SharedFile};
-use marla_common::job::{MAP, Plan, PlanContext, Role, Stage, Step, VERIFY};
-use marla_common::piece::{Piece, Pieces};
-use marla_common::spec::{JobSpec, Output};
+use marla_common::piece::Piece;
+use marla_common::stage::{MAP, Role, Stage, VERIFY};
 use marla_common::text::{OsText, grouped};
 use marla_common::{Error, IoContext, Result, StageIndex, Unit};
+use marla_job_traits::{Plan, PlanContext, Step};
+use marla_storage::fs::{self, SharedFile};
+use marla_storage::piece::Pieces;
+use marla_storage::spec::{JobSpec, Output};
 
 use super::layout::{Product, Products};
 use super::{KIND, STAGED, pairing, staged};

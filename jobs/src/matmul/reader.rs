@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use marla_common::Result;
-use marla_common::input::ReadAt;
+use marla_storage::input::ReadAt;
 use memmap2::Mmap;
 
 use super::gather::{Axis, Gather, SPAN};

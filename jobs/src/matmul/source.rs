@@ -6,8 +6,9 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use marla_common::input::{Input, ReadAt};
-use marla_common::{fs, lock, timing};
+use marla_common::lock;
+use marla_storage::input::{Input, ReadAt};
+use marla_storage::{fs, timing};
 use memmap2::{Mmap, MmapOptions};
 
 /// Windows start at multiples of this, and reach `OVERLAP` into the next.

@@ -3,8 +3,8 @@
 use std::io::ErrorKind::UnexpectedEof;
 use std::path::{Path, PathBuf};
 
-use marla_common::fs::SharedFile;
 use marla_common::{IoContext, Result, Unit, checksum};
+use marla_storage::fs::SharedFile;
 
 use super::layout::{Product, Products, Tile};
 

@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use marla_common::input::ReadAt;
-use marla_common::job::{INDEX, Stage, UNPACK};
-use marla_common::piece::{Pieces, digest};
-use marla_common::{Result, checksum, job_dir, lock};
+use marla_common::stage::{INDEX, Stage, UNPACK};
+use marla_common::{Result, checksum, lock};
 use marla_splitter::{Cutter, Indexing, Sources, contents, segments};
+use marla_storage::input::ReadAt;
+use marla_storage::job_dir;
+use marla_storage::piece::{Pieces, digest};
 
 use super::detail::Detail;
 use super::round::Round;
@@ -56,16 +57,16 @@ impl Stages {
             }
         }
         let contents = || contents(inputs, &self.surveys, unpacked.map(|pieces| (&units[..], pieces)));
-        let mut basis = unpacked.map_or(0, |pieces| digest(pieces.all()));
+        let mut inputs_hash = unpacked.map_or(0, |pieces| digest(pieces.all()));
         if self.needs_index() {
             let Some(pieces) = finished.next() else {
                 let files = Indexing::all(&contents()?, reading);
                 let stage =
                     Stage::new(INDEX, files.len() as u64, files.iter().map(|file| file.content.size).sum());
-                let stage = Stage { reads: unpacked.map(|pieces| pieces.stage()), basis, ..stage };
+                let stage = Stage { reads: unpacked.map(|pieces| pieces.stage()), inputs_hash, ..stage };
                 return Ok(Cutting::Waits(self.detailed(stage, Detail::Index(files))));
             };
-            (indexed, basis) = (Some(pieces), basis ^ digest(pieces.all()));
+            (indexed, inputs_hash) = (Some(pieces), inputs_hash ^ digest(pieces.all()));
         }
         let known = lock(&self.cutter).clone();
         let cutter = match known {
@@ -82,10 +83,10 @@ impl Stages {
         }
         // On the way to reducers, it is the mappers' units that set headers apart.
         if self.pipeline.reducers > 0 && !self.spec.joining.is_null() {
-            basis = checksum(basis, self.spec.joining.to_string().as_bytes());
+            inputs_hash = checksum(inputs_hash, self.spec.joining.to_string().as_bytes());
         }
         Ok(Cutting::Done(Position {
-            round: Round::first_of(0, basis),
+            round: Round::first_of(0, inputs_hash),
             source: Source::Inputs(cutter),
             reads: unpacked,
         }))

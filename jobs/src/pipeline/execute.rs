@@ -3,13 +3,16 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use marla_common::fs::OpenFiles;
-use marla_common::input::{Input, InputFile};
-use marla_common::job::{ASSEMBLE, Counters, Execute, Produced, StageContext, UnitContext};
-use marla_common::piece::{Piece, PieceWriter, Pieces};
+use marla_common::counters::Counters;
+use marla_common::piece::Piece;
+use marla_common::stage::ASSEMBLE;
 use marla_common::{Error, Result, Unit};
+use marla_job_traits::{Execute, Produced, StageContext, UnitContext};
 use marla_shuffle::{Partitions, Ranges, Run, merge};
 use marla_splitter::{Chunk, Slice};
+use marla_storage::fs::OpenFiles;
+use marla_storage::input::{Input, InputFile};
+use marla_storage::piece::{PieceWriter, Pieces};
 
 use super::detail::Detail;
 use super::source::{Source, reading_inputs};

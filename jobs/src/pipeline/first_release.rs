@@ -4,11 +4,11 @@
 
 use std::io::Read;
 
-use marla_common::input::InputFile;
-use marla_common::job::FirstRelease;
 use marla_common::lock;
+use marla_job_traits::FirstRelease;
 use marla_splitter::npy::{Header, MAGIC};
 use marla_splitter::{Format, Survey};
+use marla_storage::input::InputFile;
 
 use super::stages::Stages;
 

@@ -17,12 +17,14 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use marla_common::input::Input;
-use marla_common::job::{Counters, PlanContext, StageContext, UnitContext};
-use marla_common::piece::PieceWriter;
-use marla_common::{Result, fs};
+use marla_common::Result;
+use marla_common::counters::Counters;
+use marla_job_traits::{PlanContext, StageContext, UnitContext};
 use marla_shuffle::{Merge, Ranges, Ties};
 use marla_splitter::{Chunk, Format};
+use marla_storage::fs;
+use marla_storage::input::Input;
+use marla_storage::piece::PieceWriter;
 
 pub use execute::{executor, memory_per_core};
 pub use joining::{Joining, Trim};

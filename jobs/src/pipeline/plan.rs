@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use marla_common::job::{FirstRelease, Plan, PlanContext, Role, Stage, Step};
-use marla_common::piece::{Piece, Pieces, digest};
-use marla_common::spec::JobSpec;
+use marla_common::piece::Piece;
+use marla_common::stage::{Role, Stage};
 use marla_common::{Result, Unit};
 use marla_dependencies::Roots;
+use marla_job_traits::{FirstRelease, Plan, PlanContext, Step};
 use marla_splitter::{Found, Reading, Survey, describe_range};
+use marla_storage::piece::{Pieces, digest};
+use marla_storage::spec::JobSpec;
 
 use super::cutting::Cutting;
 use super::detail::Detail;

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use marla_common::text::shown;
-use marla_common::{Error, Result, checksum, fs};
+use marla_common::{Error, Result, checksum};
+use marla_storage::fs;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -46,9 +47,9 @@ pub fn checked(stored: &[u8]) -> Option<&[u8]> {
 }
 
 impl Round {
-    /// `basis` is a digest of the pieces that it reads.
-    pub fn first_of(step: u32, basis: u64) -> Self {
-        Self { step, key: basis ^ u64::from(step), ..Self::default() }
+    /// `inputs_hash` is a digest of the pieces that it reads.
+    pub fn first_of(step: u32, inputs_hash: u64) -> Self {
+        Self { step, key: inputs_hash ^ u64::from(step), ..Self::default() }
     }
 
     pub fn next_iteration(self, output: &[u8]) -> Self {

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use marla_common::input::{Input, InputFile, ReadAt};
-use marla_common::piece::Pieces;
 use marla_common::{Error, Result, Unit};
 use marla_splitter::{Chunk, Cutter, Origin, Slice, Sources};
+use marla_storage::input::{Input, InputFile, ReadAt};
+use marla_storage::piece::Pieces;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -5,13 +5,14 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use marla_common::input::ReadAt;
-use marla_common::job::{MAP, PlanContext, REDUCE, Role, Stage, Step, VERIFY};
-use marla_common::piece::{Pieces, digest};
-use marla_common::spec::JobSpec;
+use marla_common::stage::{MAP, REDUCE, Role, Stage, VERIFY};
 use marla_common::{Error, IoContext, Result, StageIndex, Unit, UnitSet, checksum, lock};
+use marla_job_traits::{PlanContext, Step};
 use marla_shuffle::Ranges;
 use marla_splitter::{Cutter, Survey};
+use marla_storage::input::ReadAt;
+use marla_storage::piece::{Pieces, digest};
+use marla_storage::spec::JobSpec;
 
 use super::assemble::Arrangement;
 use super::detail::Detail;
@@ -33,11 +34,11 @@ pub struct Stages {
     details: Mutex<HashMap<StageKey, Arc<Detail>>>,
 }
 
-/// What tells a job's stages apart: the name, what it reads, and the basis.
+/// What tells a job's stages apart: the name, what it reads, and the inputs_hash.
 type StageKey = (String, Option<StageIndex>, u64);
 
 fn key_of(stage: &Stage) -> StageKey {
-    (stage.name.clone(), stage.reads, stage.basis)
+    (stage.name.clone(), stage.reads, stage.inputs_hash)
 }
 
 /// A round, with what it maps.
@@ -140,7 +141,9 @@ impl Stages {
         let splits = self.splits(context, position)?;
         let stage = Stage {
             reads: position.reads.map(|pieces| pieces.stage()),
-            basis: splits.iter().fold(position.round.key, |basis, key| checksum(basis, key)),
+            inputs_hash: splits
+                .iter()
+                .fold(position.round.key, |inputs_hash, key| checksum(inputs_hash, key)),
             ..Stage::new(name, position.source.chunks(), position.source.bytes())
         };
         Ok((stage, splits))
@@ -154,11 +157,12 @@ impl Stages {
 
     /// The partitions from the largest down, which is the order of the reducers' units.
     pub fn order(&self, context: &PlanContext, round: Round, mapped: &Pieces) -> Result<Vec<u32>> {
-        let basis = digest(mapped.all());
-        if let Some((_, order)) = round.released(&context.scratch).filter(|(known, _)| *known == basis) {
+        let inputs_hash = digest(mapped.all());
+        if let Some((_, order)) = round.released(&context.scratch).filter(|(known, _)| *known == inputs_hash)
+        {
             return Ok(order);
         }
-        if let Some(order) = lock(&self.orders).get(&basis) {
+        if let Some(order) = lock(&self.orders).get(&inputs_hash) {
             return Ok(order.clone());
         }
         let mut sizes = vec![0; self.pipeline.reducers as usize];
@@ -177,7 +181,7 @@ impl Stages {
         }
         let mut order: Vec<u32> = (0..self.pipeline.reducers).collect();
         order.sort_by_key(|&partition| std::cmp::Reverse(sizes[partition as usize]));
-        lock(&self.orders).insert(basis, order.clone());
+        lock(&self.orders).insert(inputs_hash, order.clone());
         Ok(order)
     }
 
@@ -187,9 +191,13 @@ impl Stages {
         } else {
             self.order(context, round, mapped)?
         };
-        let mut stage = Stage::new(REDUCE, order.len() as u64, mapped.size()).reading(mapped);
+        let mut stage = Stage {
+            reads: Some(mapped.stage()),
+            inputs_hash: digest(mapped.all()),
+            ..Stage::new(REDUCE, order.len() as u64, mapped.size())
+        };
         // Two iterations may shuffle the same records and reduce them differently.
-        (stage.role, stage.basis) = (Role::LargestFirst, stage.basis ^ round.key);
+        (stage.role, stage.inputs_hash) = (Role::LargestFirst, stage.inputs_hash ^ round.key);
         let cutter = lock(&self.cutter).clone();
         let repeated_headers = match self.pipeline.joining.as_ref().zip(cutter) {
             Some((joining, cutter)) => remembered(&context.scratch, (&self.spec, mapped), || {

@@ -2,11 +2,12 @@
 
 use std::io::Write;
 
-use marla_common::input::ReadAt;
-use marla_common::job::{Execute, Produced, StageContext, UnitContext};
 use marla_common::piece::Piece;
-use marla_common::placement::{FRAME, frame_checksum, identity};
-use marla_common::{Error, IoContext, Result, fs};
+use marla_common::{Error, IoContext, Result};
+use marla_job_traits::{Execute, Produced, StageContext, UnitContext};
+use marla_storage::fs;
+use marla_storage::input::ReadAt;
+use marla_storage::placement::{FRAME, frame_checksum, identity};
 
 use super::Detail;
 

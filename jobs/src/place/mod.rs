@@ -5,12 +5,12 @@ mod plan;
 
 use std::path::{Path, PathBuf};
 
-use marla_common::input::InputFile;
-use marla_common::placement::{FRAME, Placement};
-use marla_common::spec::{JobSpec, Output};
 use marla_common::text::{OsText, shown};
 use marla_common::{Error, IoContext, Result};
 use marla_splitter::{Selection, find_inputs};
+use marla_storage::input::InputFile;
+use marla_storage::placement::{FRAME, Placement};
+use marla_storage::spec::{JobSpec, Output};
 use serde::{Deserialize, Serialize};
 
 use crate::Prepared;

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
-use marla_common::input::InputFile;
-use marla_common::job::{Plan, PlanContext, Role, Stage, Step};
-use marla_common::piece::Pieces;
-use marla_common::placement::{PlacedFile, Placement, identity};
-use marla_common::ring::Ring;
-use marla_common::{Error, Result, Unit, checksum, fs};
+use marla_common::stage::{Role, Stage};
+use marla_common::{Error, Result, Unit, checksum};
+use marla_job_traits::{Plan, PlanContext, Step};
+use marla_scheduler::actcap::ring::Ring;
+use marla_storage::fs;
+use marla_storage::input::InputFile;
+use marla_storage::piece::Pieces;
+use marla_storage::placement::{PlacedFile, Placement, identity};
 
 use super::{Detail, Replica, Rule};
 
@@ -110,7 +112,7 @@ impl Plan for PlacePlan {
             .with_detail(detail);
         Ok(Step::Run(Stage {
             role: Role::Pinned,
-            basis: checksum(0, stage.detail.to_string().as_bytes()),
+            inputs_hash: checksum(0, stage.detail.to_string().as_bytes()),
             ..stage
         }))
     }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use marla_common::{IoContext, Result, timing};
+use marla_common::{IoContext, Result};
+use marla_storage::timing;
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, splice};
 

@@ -40,7 +40,7 @@ pub struct Guardian {
 }
 
 /// A run's group, for as long as it is in the table.
-pub struct Ward {
+pub struct WatchedGroup {
     pub guardian: &'static Guardian,
     pub group: u32,
     /// The value of the marker in its environment.
@@ -93,18 +93,18 @@ impl Guardian {
             .write_all_at(format!("{text:>width$}\n", width = ROW - 1).as_bytes(), (row * ROW) as u64);
     }
 
-    pub fn watch(&'static self, group: u32, run: u64) -> Ward {
+    pub fn watch(&'static self, group: u32, run: u64) -> WatchedGroup {
         let mut rows = lock(&self.groups);
         let row = rows.iter().position(Option::is_none).unwrap_or(rows.len());
         let length = rows.len().max(row + 1);
         rows.resize(length, None);
         rows[row] = Some(group);
         self.write(row, &group.to_string());
-        Ward { guardian: self, group, run, row }
+        WatchedGroup { guardian: self, group, run, row }
     }
 }
 
-impl Drop for Ward {
+impl Drop for WatchedGroup {
     fn drop(&mut self) {
         self.guardian.write(self.row, "");
         lock(&self.guardian.groups)[self.row] = None;

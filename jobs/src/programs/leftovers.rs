@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
 
-use super::guardian::{Guardian, Ward};
+use super::guardian::{Guardian, WatchedGroup};
 use super::stderr::StderrLog;
 
 /// Linux's `__WNOTHREAD`: the children of other threads, which are the runs' own processes, are left to those.
@@ -127,18 +127,18 @@ impl Process {
 
 /// An orphan is the run's by its group, or else by its environment. One that has left the first and cleared the second
 /// is waited for by every run that might have started it.
-fn search(ward: &Ward) -> Vec<Process> {
+fn search(watched: &WatchedGroup) -> Vec<Process> {
     let ids = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut children: HashMap<u32, Vec<Process>> = HashMap::new();
     for process in ids.filter_map(|entry| Process::read(entry.file_name().to_str()?.parse().ok()?)) {
         children.entry(process.parent).or_default().push(process);
     }
     let mut found = children.remove(&std::process::id()).unwrap_or_default();
-    let began = found.iter().find(|process| process.id == ward.group).map_or(0, |own| own.started);
+    let began = found.iter().find(|process| process.id == watched.group).map_or(0, |own| own.started);
     found.retain(|process| match process.group {
-        _ if process.id == ward.group || process.started < began => false,
-        group if ward.guardian.knows_group(group) => group == ward.group,
-        _ => process.run(ward.guardian).is_none_or(|run| run == ward.run),
+        _ if process.id == watched.group || process.started < began => false,
+        group if watched.guardian.knows_group(group) => group == watched.group,
+        _ => process.run(watched.guardian).is_none_or(|run| run == watched.run),
     });
     let mut searched = 0;
     while let Some(parent) = found.get(searched).map(|process| process.id) {
@@ -184,7 +184,7 @@ impl Waiting {
     /// Looks for leftovers if that is due. `active` is when the run last read its input or wrote any output.
     pub fn look(
         &mut self,
-        ward: &Ward,
+        watched: &WatchedGroup,
         are_pipes_closed: bool,
         active: Instant,
         log: &mut StderrLog,
@@ -194,7 +194,7 @@ impl Waiting {
             return None;
         }
         // A process that forks and ends during one search may hide its child from that search.
-        let mut searches = (0..2).map_while(|_| may_be_orphans().then(|| search(ward)));
+        let mut searches = (0..2).map_while(|_| may_be_orphans().then(|| search(watched)));
         let processes = searches.find(|found| !found.is_empty()).unwrap_or_default();
         if processes.is_empty() && are_pipes_closed {
             return Some(Outcome::AllEnded);
@@ -210,7 +210,7 @@ impl Waiting {
         if self.last_work.0.max(active).elapsed() < IDLE_LIMIT {
             return None;
         }
-        let strays = processes.iter().filter(|process| process.group != ward.group);
+        let strays = processes.iter().filter(|process| process.group != watched.group);
         strays
             .filter_map(|process| Pid::from_raw(process.id as i32))
             .for_each(|id| _ = kill_process(id, Signal::KILL));

@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use marla_common::system::{in_path, is_executable};
 use marla_common::text::shown;
 use marla_common::{Error, Result};
+use marla_storage::system::{in_path, is_executable};
 
 /// What follows `#!` on the first line.
 pub fn interpreter_line(path: &Path) -> Option<Vec<u8>> {

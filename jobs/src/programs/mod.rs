@@ -15,10 +15,11 @@ use std::ffi::OsStr;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
-use marla_common::job::{Counters, StageContext, UnitContext, add_counters};
-use marla_common::system::file_size_advice;
+use marla_common::counters::{Counters, add_counters};
+use marla_common::error::file_size_advice;
 use marla_common::text::{OsText, first_few, time};
 use marla_common::{Error, MAY_HAVE_FOUND_NOTHING, Result};
+use marla_job_traits::{StageContext, UnitContext};
 use rustix::process::Signal;
 
 pub use feeder::Stdin;

@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use marla_common::input::InputFile;
-use marla_common::system::{in_path, is_executable};
 use marla_common::text::OsText;
 use marla_common::{Error, Result};
 use marla_dependencies::Roots;
+use marla_storage::input::InputFile;
+use marla_storage::system::{in_path, is_executable};
 
 use super::lookup::{find_program, interpreter_line};
 use super::shell::bash;

@@ -6,8 +6,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use marla_common::job::Control;
 use marla_common::{Error, IoContext, Result, options};
+use marla_job_traits::Control;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{
@@ -16,7 +16,7 @@ use rustix::process::{
 };
 
 use super::feeder::{BUFFER, Feeder, Stdin};
-use super::guardian::{Guardian, Ward};
+use super::guardian::{Guardian, WatchedGroup};
 use super::leftovers::{Outcome, Waiting, may_be_orphans};
 use super::spawn::{Child, spawn};
 use super::stderr::StderrLog;
@@ -50,7 +50,7 @@ pub enum Ending {
 struct Group {
     id: Pid,
     status: Option<ExitStatus>,
-    ward: Ward,
+    watched: WatchedGroup,
 }
 
 impl Group {
@@ -157,7 +157,7 @@ pub fn supervise(
             Ok(child) => child,
             Err(error) => return Ok(Ending::Unstarted(error)),
         };
-    let mut group = Group { id, ward: guardian.watch(id.as_raw_pid() as u32, run), status: None };
+    let mut group = Group { id, watched: guardian.watch(id.as_raw_pid() as u32, run), status: None };
     let (mut stdout, mut stderr) = (Some(stdout), Some(stderr));
     let mut feeder = input.zip(stdin).map(|(input, pipe)| Feeder::new(pipe, input));
     if let Some(Feeder { pipe, .. }) = &feeder {
@@ -204,7 +204,7 @@ pub fn supervise(
         match exit {
             Some(status) if limits.leftovers == options::Leftovers::Wait && is_success(status) => {
                 let waiting = waiting.get_or_insert_with(Waiting::new);
-                match waiting.look(&group.ward, are_pipes_closed, active, log) {
+                match waiting.look(&group.watched, are_pipes_closed, active, log) {
                     Some(Outcome::AllEnded) => break group.reap(),
                     Some(Outcome::Idle(names)) => return Ok(Ending::Lingered(names)),
                     None => {}

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use marla_common::system::open_files_limit_at_start;
+use marla_storage::system::open_files_limit_at_start;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 /// The worker catches or ignores these, and its programs must not.

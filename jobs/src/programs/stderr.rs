@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use marla_common::job::{Counters, MOST_COUNTERS, count};
+use marla_common::counters::{Counters, MOST_COUNTERS, count};
 use marla_common::lock;
 use marla_common::text::size;
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use marla_common::input::ReadAt;
-use marla_common::piece::Pieces;
 use marla_common::{Error, ErrorKind, Result, Unit};
 use marla_splitter::npy::{Header, shape_text};
+use marla_storage::input::ReadAt;
+use marla_storage::piece::Pieces;
 
 use super::output_check::cannot_join;
 use crate::pipeline::Trim;

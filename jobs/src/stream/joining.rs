@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::sync::Arc;
 
-use marla_common::input::ReadAt;
-use marla_common::piece::Pieces;
 use marla_common::{Error, IoContext, Result, Unit, UnitSet};
 use marla_splitter::npy::MAGIC;
 use marla_splitter::{Cutter, Heading, Slice};
+use marla_storage::input::ReadAt;
+use marla_storage::piece::Pieces;
 
 use super::header::{HeaderOptions, HeaderSearch, Seen};
 use super::output_check::{CHECKED_BYTES, check_start};

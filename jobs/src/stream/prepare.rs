@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use marla_common::spec::{JobSpec, Output, from_value, to_value};
+use marla_common::stage::{from_value, to_value};
 use marla_common::text::OsText;
 use marla_common::{Error, Result};
 use marla_splitter::{Format, Reading, Selection, default_chunk_size, find_inputs};
+use marla_storage::spec::{JobSpec, Output};
 use serde::{Deserialize, Serialize};
 
 use super::KIND;

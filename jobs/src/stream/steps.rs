@@ -4,11 +4,13 @@ use std::ffi::OsStr;
 use std::io::{Cursor, Read};
 use std::sync::Arc;
 
-use marla_common::job::{Counters, Execute, StageContext};
-use marla_common::piece::PieceWriter;
-use marla_common::{IoContext, Result, checksum, fs};
+use marla_common::counters::Counters;
+use marla_common::{IoContext, Result, checksum};
+use marla_job_traits::{Execute, StageContext};
 use marla_shuffle::{Leading, Merge, Records, Sink};
 use marla_splitter::{Chunk, Origin};
+use marla_storage::fs;
+use marla_storage::piece::PieceWriter;
 
 use super::Commands;
 use super::header::HeaderSearch;

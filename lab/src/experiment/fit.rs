@@ -5,11 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use marla_common::events::{JobStatus, Origin, Outcome};
-use marla_common::job::{MAP, REDUCE};
 use marla_common::options::Policy;
-use marla_common::report::Report;
+use marla_common::stage::{MAP, REDUCE};
 use marla_common::text::shown;
-use marla_common::{Error, Result, fs};
+use marla_common::{Error, Result};
+use marla_report::Report;
+use marla_storage::fs;
 
 use super::model::Model;
 use crate::cluster_file::{ClusterFile, class_of};

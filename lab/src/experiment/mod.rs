@@ -13,11 +13,11 @@ pub(crate) mod workload;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use marla_common::input::InputFile;
 use marla_common::options::RunOptions;
 use marla_common::text::grouped;
 use marla_common::{Error, IoContext, Result};
 use marla_dependencies::Roots;
+use marla_storage::input::InputFile;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use toml::{Spanned, Value};

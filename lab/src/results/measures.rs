@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use marla_common::cluster::Cluster;
 use marla_common::events::Outcome;
-use marla_common::job::MAP;
 use marla_common::ranks::{MIDDLE_RANK, weight};
-use marla_common::report::{NodeReport, Report};
+use marla_common::stage::MAP;
+use marla_report::{NodeReport, Report};
 
 use crate::cluster_file::class_of;
 

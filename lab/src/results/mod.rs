@@ -10,7 +10,8 @@ mod tables;
 
 use std::path::PathBuf;
 
-use marla_common::{IoContext, Result, fs};
+use marla_common::{IoContext, Result};
+use marla_storage::fs;
 
 use crate::experiment::Experiment;
 use store::Store;

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use marla_common::text::shown;
-use marla_common::{Error, IoContext, Result, fs};
+use marla_common::{Error, IoContext, Result};
+use marla_storage::fs;
 use serde::{Deserialize, Serialize};
 
 use super::dependencies::Group;

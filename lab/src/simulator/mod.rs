@@ -12,7 +12,7 @@ use marla_common::Result;
 use marla_common::cluster::Cluster;
 use marla_common::options::{DEFAULT_WAIT, Quorum, Rules, RunOptions};
 use marla_common::ranks::Ranked;
-use marla_common::report::Report;
+use marla_report::Report;
 
 use crate::experiment::model::Model;
 use crate::experiment::setting::{Place, Setting};

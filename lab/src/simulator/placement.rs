@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use marla_common::cluster::{Cluster, EmulatedNode};
-use marla_common::job::PlannedNode;
-use marla_common::ranks::Ranked;
-use marla_common::ring::Ring;
+use marla_common::ranks::{PlannedNode, Ranked};
 use marla_common::{NodeId, Unit, UnitSet};
+use marla_scheduler::actcap::ring::Ring;
 use rand::Rng;
 
 pub struct Blocks {

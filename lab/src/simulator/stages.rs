@@ -1,6 +1,6 @@
 //! A simulated job's stages, and what each unit computes and moves.
 
-use marla_common::job::{MAP, REDUCE, Role};
+use marla_common::stage::{MAP, REDUCE, Role};
 use marla_common::{NodeId, StageIndex, Unit};
 use marla_scheduler::PlannedStage;
 

@@ -4,6 +4,7 @@
 
 mod overload;
 mod rank;
+pub mod ring;
 
 use std::collections::VecDeque;
 

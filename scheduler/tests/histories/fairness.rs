@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use marla_common::events::Happening;
+use marla_common::events::LogEvent;
 use marla_common::options::StrikeRule;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -106,7 +106,7 @@ fn a_node_that_fails_half_its_runs_is_out_in_95_percent_of_jobs() {
 }
 
 fn outages(ending: &Ending) -> Vec<Duration> {
-    ending.times_of(|happening| matches!(happening, Happening::OutageBegan { .. }))
+    ending.times_of(|log_event| matches!(log_event, LogEvent::OutageBegan { .. }))
 }
 
 #[test]
@@ -200,7 +200,7 @@ fn a_blacklisted_node_is_tried_after_growing_pauses_and_returns_once_it_is_well(
     });
     assert_eq!(starts[..6].iter().map(|at| at / 10).collect::<Vec<_>>(), [0, 0, 0, 1, 3, 7]);
     assert!(starts.len() > 500, "it got only {} runs", starts.len());
-    let returns = ending.times_of(|happening| matches!(happening, Happening::Returned { .. }));
+    let returns = ending.times_of(|log_event| matches!(log_event, LogEvent::Returned { .. }));
     assert_eq!((ending.strikes(), returns.len(), ending.is_aborted), (3, 1, false));
 }
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use marla_common::job::{MAP, Role};
-use marla_common::piece::{Piece, digest};
+use marla_common::piece::Piece;
+use marla_common::stage::{MAP, Role};
 use marla_common::{Epoch, NodeId, StageIndex, Unit, UnitSet};
 use marla_scheduler::{Action, Event, PlanRequest, PlannedStage, Scheduler};
+use marla_storage::piece::digest;
 use rand::Rng;
 
 use crate::scenario::truth;
@@ -28,7 +29,7 @@ pub struct Master {
 
 pub struct JournalLine {
     stage: StageIndex,
-    basis: u64,
+    inputs_hash: u64,
     unit: Unit,
     node: NodeId,
     piece: Piece,
@@ -125,12 +126,12 @@ impl World {
             Action::Dismiss(node) => drop(master.sessions.remove(&node.index())),
             Action::Keep { stage, node, finished } => {
                 for done in finished {
-                    let (basis, unit, piece) = (master.bases[stage.index()], done.unit, done.piece);
+                    let (inputs_hash, unit, piece) = (master.bases[stage.index()], done.unit, done.piece);
                     self.oracle.on_kept(stage, unit, node, piece);
-                    self.journal.push(JournalLine { stage, basis, unit, node, piece });
+                    self.journal.push(JournalLine { stage, inputs_hash, unit, node, piece });
                 }
             }
-            Action::Log(happening) => self.oracle.on_logged(&happening, listened, &self.scenario.rules),
+            Action::Log(log_event) => self.oracle.on_logged(&log_event, listened, &self.scenario.rules),
             Action::RememberStrikes { node, strikes } => drop(self.oracle.remembered.insert(node, strikes)),
             Action::RememberDeaths { .. } => self.oracle.saw("death"),
             Action::NameLongRun { .. } => {}
@@ -175,15 +176,16 @@ impl World {
         let Some(&(role, units)) = self.scenario.stages.get(request.stage.index()) else {
             return self.commit(request, &first);
         };
-        let basis = if role == Role::LargestFirst { digest(&first) } else { 0 };
-        if master.bases.get(request.stage.index()).is_some_and(|&before| before != basis) {
+        let inputs_hash = if role == Role::LargestFirst { digest(&first) } else { 0 };
+        if master.bases.get(request.stage.index()).is_some_and(|&before| before != inputs_hash) {
             self.oracle.kept.retain(|(stage, _), _| *stage < request.stage);
         }
-        let is_new = master.bases.get(request.stage.index()) != Some(&basis);
+        let is_new = master.bases.get(request.stage.index()) != Some(&inputs_hash);
         master.bases.resize(master.bases.len().max(request.stage.index() + 1), 0);
-        master.bases[request.stage.index()] = basis;
+        master.bases[request.stage.index()] = inputs_hash;
         let is_earlier = |line: &&JournalLine| {
-            (line.stage, line.basis) == (request.stage, basis) && line.piece.attempt.epoch() < master.epoch
+            (line.stage, line.inputs_hash) == (request.stage, inputs_hash)
+                && line.piece.attempt.epoch() < master.epoch
         };
         let mut reused: BTreeMap<_, _> =
             self.journal.iter().filter(is_earlier).map(|line| (line.unit, (line.node, line.piece))).collect();
@@ -205,7 +207,7 @@ impl World {
             units,
             bytes: units,
             role,
-            basis,
+            inputs_hash,
             may_skip: request.stage.0 == 0,
             reused: reused.into_iter().map(|(unit, (node, piece))| (unit, node, piece)).collect(),
             deaths: Vec::new(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use marla_common::events::{Happening, Outcome};
+use marla_common::events::{LogEvent, Outcome};
 use marla_common::options::{Rules, StrikeRule};
 use marla_common::piece::Piece;
 use marla_common::{AttemptId, NodeId, StageIndex, Unit, UnitSet};
@@ -67,9 +67,9 @@ impl Oracle {
         }
     }
 
-    pub fn on_logged(&mut self, happening: &Happening, listened: Duration, rules: &Rules) {
-        match happening {
-            Happening::Assigned { node, origin, units, .. } => {
+    pub fn on_logged(&mut self, log_event: &LogEvent, listened: Duration, rules: &Rules) {
+        match log_event {
+            LogEvent::Assigned { node, origin, units, .. } => {
                 if self.strikes.get(node).is_some_and(|&strikes| strikes >= 3) {
                     let may_return = rules.strike_rule == StrikeRule::Fair && !self.caught.contains(node);
                     assert!(may_return && *units == 1, "a blacklisted node got more than a trial");
@@ -77,20 +77,20 @@ impl Oracle {
                 }
                 self.saw(&format!("{origin:?}"));
             }
-            Happening::Ended { attempt, outcome: outcome @ (Outcome::Failed | Outcome::Lost), .. } => {
+            LogEvent::Ended { attempt, outcome: outcome @ (Outcome::Failed | Outcome::Lost), .. } => {
                 let (node, stage, all) = self.assigned[attempt].clone();
                 let units =
                     if *outcome == Outcome::Failed { self.failed_units[attempt].clone() } else { all };
                 self.unproven.push((node, stage, units));
                 self.saw(&format!("{outcome:?}"));
             }
-            Happening::Left { node, cause, .. } if cause.contains("silent") => {
+            LogEvent::Left { node, cause, .. } if cause.contains("silent") => {
                 assert!(
                     listened - self.heard[node] >= rules.lease,
                     "a lease ran out while the master was not listening"
                 );
             }
-            Happening::Struck { node, strikes, blacklisted, cause } if !cause.contains("resumed") => {
+            LogEvent::Struck { node, strikes, blacklisted, cause } if !cause.contains("resumed") => {
                 let misdeeds = self.misdeeds.get(node).map_or(0, BTreeSet::len) as u32;
                 let is_for_a_piece = cause.contains("result") || cause.contains("piece");
                 let proven = self.proven.entry(*node).or_default();
@@ -105,12 +105,12 @@ impl Oracle {
                     .extend((cause.contains("verification") || cause.contains("was right")).then_some(*node));
                 self.saw(if *blacklisted { "blacklisted" } else { "strike" });
             }
-            Happening::Returned { node } => {
+            LogEvent::Returned { node } => {
                 assert!(self.strikes.remove(node) == Some(3) && !self.caught.contains(node));
                 self.saw("return");
             }
-            Happening::OutageBegan { .. } => self.saw("outage told"),
-            Happening::Reopened { .. } => self.saw("redo"),
+            LogEvent::OutageBegan { .. } => self.saw("outage told"),
+            LogEvent::Reopened { .. } => self.saw("redo"),
             _ => {}
         }
     }

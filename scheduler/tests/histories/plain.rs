@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use marla_common::events::{Happening, Outcome};
-use marla_common::job::MAP;
+use marla_common::events::{LogEvent, Outcome};
 use marla_common::options::Rules;
+use marla_common::stage::MAP;
 use marla_common::wire::Finished;
 use marla_common::{AttemptId, Epoch, Error, NodeId, Unit};
 use marla_scheduler::{Action, Event, PlannedStage, Scheduler, Strikes};
@@ -41,18 +41,18 @@ pub struct Ending {
     pub time: Duration,
     pub is_aborted: bool,
     pub skipped: Vec<Unit>,
-    pub log: Vec<(Duration, Happening)>,
+    pub log: Vec<(Duration, LogEvent)>,
     /// For each node, its failed attempts until it was first blacklisted, and whether it was.
     pub nodes: Vec<(u32, bool)>,
 }
 
 impl Ending {
-    pub fn times_of(&self, is_wanted: impl Fn(&Happening) -> bool) -> Vec<Duration> {
-        self.log.iter().filter(|(_, happening)| is_wanted(happening)).map(|(at, _)| *at).collect()
+    pub fn times_of(&self, is_wanted: impl Fn(&LogEvent) -> bool) -> Vec<Duration> {
+        self.log.iter().filter(|(_, log_event)| is_wanted(log_event)).map(|(at, _)| *at).collect()
     }
 
     pub fn strikes(&self) -> usize {
-        self.times_of(|happening| matches!(happening, Happening::Struck { .. })).len()
+        self.times_of(|log_event| matches!(log_event, LogEvent::Struck { .. })).len()
     }
 }
 
@@ -147,28 +147,28 @@ impl<F: FnMut(Start) -> f64> Run<'_, F> {
                 Action::Plan(_) => self.is_over = true,
                 Action::Abort { .. } => (self.is_over, self.ending.is_aborted) = (true, true),
                 Action::Skip { unit, .. } => self.ending.skipped.push(unit),
-                Action::Log(happening) => self.log(happening),
+                Action::Log(log_event) => self.log(log_event),
                 _ => {}
             }
         }
     }
 
-    fn log(&mut self, happening: Happening) {
-        match happening {
-            Happening::Assigned { attempt, node, .. } => {
+    fn log(&mut self, log_event: LogEvent) {
+        match log_event {
+            LogEvent::Assigned { attempt, node, .. } => {
                 self.owners.insert(attempt, node.index());
                 return;
             }
-            Happening::Ended { attempt, outcome, .. } => {
+            LogEvent::Ended { attempt, outcome, .. } => {
                 let (failed, is_out) = &mut self.ending.nodes[self.owners.remove(&attempt).unwrap()];
                 *failed += u32::from(outcome == Outcome::Failed && !*is_out);
                 return;
             }
-            Happening::Finished { .. } => return,
-            Happening::Struck { node, blacklisted, .. } => self.ending.nodes[node.index()].1 |= blacklisted,
+            LogEvent::Finished { .. } => return,
+            LogEvent::Struck { node, blacklisted, .. } => self.ending.nodes[node.index()].1 |= blacklisted,
             _ => {}
         }
-        self.ending.log.push((self.ending.time, happening));
+        self.ending.log.push((self.ending.time, log_event));
     }
 
     fn pull(&mut self, place: usize) {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use marla_common::Unit;
-use marla_common::job::Role;
 use marla_common::options::{Granularity, Policy, Quorum, Rules, StrikeRule};
+use marla_common::stage::Role;
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use marla_common::job::Role;
 use marla_common::piece::Piece;
+use marla_common::stage::Role;
 use marla_common::wire::{Finished, Orders, Rejection, Status};
 use marla_common::{AttemptId, Epoch, Error, NodeId, StageIndex, Unit};
 use marla_scheduler::{Event, PlanRequest};

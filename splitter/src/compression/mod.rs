@@ -5,8 +5,8 @@ mod members;
 use std::io::Read;
 use std::path::Path;
 
-use marla_common::input::ReadAt;
 use marla_common::{Error, Result};
+use marla_storage::input::ReadAt;
 use serde::{Deserialize, Serialize};
 
 use crate::format::extension;

@@ -16,8 +16,8 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use marla_common::input::ReadAt;
 use marla_common::{Error, Result};
+use marla_storage::input::ReadAt;
 use serde::{Deserialize, Serialize};
 
 use crate::boundary::{LONGEST_RECORD, too_long};

@@ -7,7 +7,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use marla_common::text::{grouped, size};
-use marla_common::{Error, IoContext, Result, fs};
+use marla_common::{Error, IoContext, Result};
+use marla_storage::fs;
 
 use crate::console;
 

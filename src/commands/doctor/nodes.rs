@@ -6,15 +6,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
-use marla_common::job::{Plan, PlanContext, Stage, Step};
-use marla_common::job_dir::JobDir;
 use marla_common::options::{Quorum, Rules, RunOptions};
-use marla_common::piece::Pieces;
-use marla_common::spec::{JobSpec, Output};
+use marla_common::stage::Stage;
 use marla_common::text::{OsText, size};
 use marla_common::wire::Hello;
 use marla_common::{Epoch, Error, Result, Unit, lock};
+use marla_job_traits::{Plan, PlanContext, Step};
 use marla_master::{Job, Master, Opened};
+use marla_storage::job_dir::JobDir;
+use marla_storage::piece::Pieces;
+use marla_storage::spec::{JobSpec, Output};
 
 use crate::commands::{block_on, signals};
 use crate::console;

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use marla_common::events::{Happening, Outcome, read_log};
-use marla_common::job_dir::{JobDir, numbered};
-use marla_common::report::{LongRunReport, OutageReport};
+use marla_common::events::{LogEvent, Outcome, read_log};
 use marla_common::text::counted;
 use marla_common::{IoContext, Result};
+use marla_report::{LongRunReport, OutageReport};
+use marla_storage::job_dir::{JobDir, numbered};
 
 use crate::console;
 use crate::exit::Failure;
@@ -28,26 +28,26 @@ fn show_events(dir: &JobDir) -> Result<()> {
         let (mut nodes, mut stages, mut attempts) = (HashMap::new(), HashMap::new(), HashMap::new());
         for record in read_log(&std::fs::read(&path).doing("read", &path)?)? {
             let name = |node| nodes.get(&node).map_or("a node", String::as_str);
-            let line = match record.happening {
-                Happening::Started { job, policy, command, .. } => {
+            let line = match record.log_event {
+                LogEvent::Started { job, policy, command, .. } => {
                     format!("run {} of {job} started, under {policy}\n    {command}", epoch.0)
                         .trim_end()
                         .to_owned()
                 }
-                Happening::Named { node, name } => {
+                LogEvent::Named { node, name } => {
                     nodes.insert(node, name);
                     continue;
                 }
-                Happening::Planned { stage, name, units, reused, .. } => {
+                LogEvent::Planned { stage, name, units, reused, .. } => {
                     stages.insert(stage, name.clone());
                     format!("{name} has {}, {reused} of them finished before", counted(units, "unit"))
                 }
-                Happening::Assigned { attempt, stage, task, node, .. } => {
+                LogEvent::Assigned { attempt, stage, task, node, .. } => {
                     let stage = stages.get(&stage).map_or("", String::as_str);
                     attempts.insert(attempt, (format!("{stage} task {}", task.0), name(node).to_owned()));
                     continue;
                 }
-                Happening::Ended { attempt, outcome, cause } => {
+                LogEvent::Ended { attempt, outcome, cause } => {
                     match (
                         attempts.remove(&attempt).map(|(task, node)| format!("{task} on {node}")),
                         outcome,
@@ -60,25 +60,25 @@ fn show_events(dir: &JobDir) -> Result<()> {
                         _ => continue,
                     }
                 }
-                Happening::Joined { node, cores, .. } => {
+                LogEvent::Joined { node, cores, .. } => {
                     format!("{} joined with {}", name(node), counted(cores.into(), "core"))
                 }
-                Happening::Left { node, cause, .. } => format!("{} left: {cause}", name(node)),
-                Happening::Struck { node, strikes, cause, .. } => {
+                LogEvent::Left { node, cause, .. } => format!("{} left: {cause}", name(node)),
+                LogEvent::Struck { node, strikes, cause, .. } => {
                     format!("strike {strikes} for {}: {}", name(node), once(cause))
                 }
-                Happening::Returned { node } => format!("{} passed its trial, and is back", name(node)),
-                Happening::OutageBegan { nodes, cause } => OutageReport::words(nodes, &cause),
-                Happening::OutageEnded { recovered: true } => "the outage is over".into(),
-                Happening::OutageEnded { recovered: false } => "gave up waiting for the outage to end".into(),
-                Happening::LongRun { attempt, name, seconds, longest_peer, .. } => {
+                LogEvent::Returned { node } => format!("{} passed its trial, and is back", name(node)),
+                LogEvent::OutageBegan { nodes, cause } => OutageReport::words(nodes, &cause),
+                LogEvent::OutageEnded { recovered: true } => "the outage is over".into(),
+                LogEvent::OutageEnded { recovered: false } => "gave up waiting for the outage to end".into(),
+                LogEvent::LongRun { attempt, name, seconds, longest_peer, .. } => {
                     let node = attempts.get(&attempt).map_or("a node", |(_, node): &(_, String)| node);
                     LongRunReport::words(&name, node, seconds, longest_peer)
                 }
-                Happening::Reopened { units, cause, .. } => {
+                LogEvent::Reopened { units, cause, .. } => {
                     format!("redoing {}: {cause}", counted(units, "unit"))
                 }
-                Happening::Over { error, .. } => {
+                LogEvent::Over { error, .. } => {
                     error.map_or("the job succeeded".into(), |error| format!("the job ended: {error}"))
                 }
                 _ => continue,

@@ -3,10 +3,9 @@
 use std::io::Read;
 use std::path::Path;
 
-use marla_common::report::Report;
 use marla_common::text::shown;
 use marla_common::{Error, Result};
-use marla_master::page;
+use marla_report::{Report, page};
 
 use super::source::{find, report_of};
 use crate::commands::side_file;

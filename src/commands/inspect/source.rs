@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
-use marla_common::events::{Happening, JobStatus, Record};
-use marla_common::job_dir::{JobDir, numbered};
-use marla_common::report::{Fold, Report};
-use marla_common::system::host_name;
+use marla_common::events::{JobStatus, LogEvent, Record};
 use marla_common::text::{first_few, shown};
-use marla_common::{Error, Result, fs};
+use marla_common::{Error, Result};
+use marla_report::{Fold, Report};
+use marla_storage::fs;
+use marla_storage::job_dir::{JobDir, numbered};
+use marla_storage::system::host_name;
 use marla_worker::{Client, Unreachable};
 
 use crate::commands::block_on;
@@ -58,8 +59,8 @@ pub async fn look(dir: &JobDir, with_attempts: bool) -> Result<Look> {
         numbered(dir.path(), "events-").last().map(|(_, path)| fs::read_if_present(path)).transpose()?;
     let mut fold = Fold::of_log(&log.flatten().unwrap_or_default())?;
     if why == Unreachable::Refused {
-        let happening = Happening::Over { status: JobStatus::Stopped, error: Some("its master died".into()) };
-        fold.add(&Record { at: fold.latest(), happening });
+        let log_event = LogEvent::Over { status: JobStatus::Stopped, error: Some("its master died".into()) };
+        fold.add(&Record { at: fold.latest(), log_event });
     }
     let report = fold.report_from(if with_attempts { 0 } else { usize::MAX }, fold.latest());
     Ok(Look { is_stale: report.status == JobStatus::Running, report })

@@ -7,10 +7,10 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use marla_common::contact::Contact;
 use marla_common::events::JobStatus;
-use marla_common::fs;
-use marla_common::job_dir::JobDir;
-use marla_common::report::Report;
 use marla_common::text::{printable, shown};
+use marla_report::Report;
+use marla_storage::fs;
+use marla_storage::job_dir::JobDir;
 use rustix::fs::{FileType, Stat};
 use tokio::time::{Instant, sleep};
 

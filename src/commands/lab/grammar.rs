@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, CommandFactory, FromArgMatches};
-use marla_common::input::InputFile;
 use marla_common::options::RunOptions;
 use marla_common::text::OsText;
 use marla_common::{Error, IoContext, Result};
@@ -12,6 +11,7 @@ use marla_jobs::{Programs, each};
 use marla_lab::experiment::CommandLine;
 use marla_lab::experiment::setting::Setting;
 use marla_splitter::{Selection, find_inputs};
+use marla_storage::input::InputFile;
 
 use crate::cli::Cli;
 use crate::run_options::{RunArgs, Traits};

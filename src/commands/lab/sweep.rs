@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, value_parser};
 use indicatif::{ProgressBar, ProgressStyle};
-use marla_common::system::{host_name, own_program, program_checksum};
 use marla_common::text::{counted, grouped, seconds, shown, time};
 use marla_common::wire::RELEASE;
 use marla_common::{Error, Result};
 use marla_lab::experiment::Purpose;
 use marla_lab::sweep::{Ending, Machine, News, Request, Sweep};
+use marla_storage::system::{host_name, own_program, program_checksum};
 
 use super::read;
 use crate::commands::{block_on, signals};

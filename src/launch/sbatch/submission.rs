@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use marla_common::job_dir::JobDir;
 use marla_common::text::shown;
-use marla_common::{Error, Result, fs};
+use marla_common::{Error, Result};
+use marla_storage::fs;
+use marla_storage::job_dir::JobDir;
 
 use crate::launch::remote::{Remote, quoted};
 use crate::launch::slurm::{self, JobId};

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crossbeam::queue::SegQueue;
-use marla_common::fs::{BLOCK, OpenFiles, SharedFile};
-use marla_common::input::ReadAt;
-use marla_common::job::{Execute, Produced, StageContext, UnitContext};
-use marla_common::piece::{Piece, Pieces};
+use marla_common::piece::Piece;
 use marla_common::{Error, Result, Unit, checksum};
+use marla_job_traits::{Execute, Produced, StageContext, UnitContext};
+use marla_storage::fs::{BLOCK, OpenFiles, SharedFile};
+use marla_storage::input::ReadAt;
+use marla_storage::piece::Pieces;
 
 use super::layout::{Detail, Layout};
 use super::moved::Moved;
@@ -32,8 +33,8 @@ pub fn executor(stage: StageContext) -> Result<Box<dyn Execute>> {
     // Where writes need a flush, a piece is the only sure copy until then.
     let (layout, moves) = (Layout::new(pieces.all(), &detail), detail.moves && !stage.flushes);
     let (outputs, spare_buffers) = (StagedFiles::new(&stage), SegQueue::new());
-    let earlier =
-        Moved::read(&stage.manifest.staging)?.filter(|moved| moved.basis != stage.manifest.stage.basis);
+    let earlier = Moved::read(&stage.manifest.staging)?
+        .filter(|moved| moved.inputs_hash != stage.manifest.stage.inputs_hash);
     let earlier = earlier.map(|moved| (moved, OpenFiles::default()));
     Ok(Box::new(Assembler { stage, pieces, layout, moves, earlier, outputs, spare_buffers }))
 }
@@ -42,7 +43,7 @@ impl Assembler {
     /// The file of an earlier output that the piece was moved to, and its origin there.
     fn earlier_copy(&self, piece: Unit, part: Option<usize>) -> Option<(Arc<SharedFile>, u64)> {
         let (moved, files) = self.earlier.as_ref()?;
-        let root = self.stage.manifest.staging.join(staged_name(moved.basis));
+        let root = self.stage.manifest.staging.join(staged_name(moved.inputs_hash));
         let open = || SharedFile::open(&path(&root, part, digits(self.layout.order.len())));
         files.get(part.unwrap_or(0), open).ok().zip(moved.origin(piece))
     }
@@ -62,7 +63,7 @@ impl Assembler {
 impl Execute for Assembler {
     fn run(&self, unit: &UnitContext<'_>) -> Result<Produced> {
         let (part, bytes) = self.layout.target(unit.unit);
-        let root = self.stage.manifest.staging.join(staged_name(self.stage.manifest.stage.basis));
+        let root = self.stage.manifest.staging.join(staged_name(self.stage.manifest.stage.inputs_hash));
         let output =
             self.outputs.open(part.unwrap_or(0), || path(&root, part, digits(self.layout.order.len())))?;
         let (mut buffer, mut sum) = (self.spare_buffers.pop().unwrap_or_default(), 0);

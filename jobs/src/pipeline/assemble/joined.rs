@@ -4,8 +4,8 @@ use std::io::{self, BufReader, Read};
 use std::sync::Arc;
 
 use marla_common::Unit;
-use marla_common::piece::Pieces;
 use marla_splitter::Slice;
+use marla_storage::piece::Pieces;
 
 use super::STEP;
 use super::layout::{Detail, Layout};

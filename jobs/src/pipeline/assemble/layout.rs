@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use marla_common::Unit;
 use marla_common::defaults::least_unit_bytes;
-use marla_common::fs::BLOCK;
 use marla_common::piece::Piece;
+use marla_storage::fs::BLOCK;
 use serde::{Deserialize, Serialize};
 
 const LARGEST_UNIT: u64 = 64 * BLOCK;

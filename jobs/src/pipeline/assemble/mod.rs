@@ -9,11 +9,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use marla_common::fs::{self, BLOCK, SharedFile};
-use marla_common::job::{ASSEMBLE, PlanContext, Stage, Step};
-use marla_common::piece::{Piece, Pieces, digest};
-use marla_common::spec::Output;
+use marla_common::piece::Piece;
+use marla_common::stage::{ASSEMBLE, Stage};
 use marla_common::{IoContext, Result, Unit, checksum};
+use marla_job_traits::{PlanContext, Step};
+use marla_storage::fs::{self, BLOCK, SharedFile};
+use marla_storage::piece::{Pieces, digest};
+use marla_storage::spec::Output;
 
 pub use execute::executor;
 pub use joined::Joined;
@@ -28,8 +30,8 @@ const STEP: u64 = 8 * BLOCK;
 const PART_SHIFT: u32 = 36;
 
 /// Named after its content, so a straggler of an earlier assembly writes elsewhere, or writes the same bytes.
-fn staged_name(basis: u64) -> String {
-    format!("output-{basis:016x}")
+fn staged_name(inputs_hash: u64) -> String {
+    format!("output-{inputs_hash:016x}")
 }
 
 /// Hadoop's five, or as many as make the names of this many parts sort in their order.
@@ -49,12 +51,12 @@ pub struct Arrangement {
     pub omits_empty_parts: bool,
 }
 
-fn untrimmed_basis(pieces: &Pieces, partitions: Option<&[u32]>) -> u64 {
+fn untrimmed_hash(pieces: &Pieces, partitions: Option<&[u32]>) -> u64 {
     checksum(digest(pieces.all()), bytemuck::cast_slice(partitions.unwrap_or_default()))
 }
 
 pub fn has_begun_untrimmed(context: &PlanContext, pieces: &Pieces, partitions: Option<&[u32]>) -> bool {
-    context.staging.join(staged_name(untrimmed_basis(pieces, partitions))).exists()
+    context.staging.join(staged_name(untrimmed_hash(pieces, partitions))).exists()
 }
 
 /// Moving halves the page cache that a large output needs, and spares the disk its pieces. Only a job's first assembly
@@ -74,18 +76,22 @@ pub fn next(
 ) -> Result<Step> {
     // The master may read reducers' pieces again, and their job has its shuffle's memory to give back.
     let moves = partitions.is_none() && may_move(context);
-    let (mut basis, digits) = (untrimmed_basis(pieces, partitions.as_deref()), digits(pieces.all().len()));
+    let (mut inputs_hash, digits) =
+        (untrimmed_hash(pieces, partitions.as_deref()), digits(pieces.all().len()));
     if trim.is_some() || output.is_folder && digits > 5 {
-        basis = checksum(basis, &fs::to_json(&trim));
+        inputs_hash = checksum(inputs_hash, &fs::to_json(&trim));
     }
     let detail = Detail { is_folder: output.is_folder, partitions, moves, trim };
-    let name = staged_name(basis);
+    let name = staged_name(inputs_hash);
     if !assembled.is_empty() {
         return Ok(Step::Commit(name));
     }
     let mut kept = vec![context.staging.join(&name)];
     if let Some(moved) = Moved::read(&context.staging)? {
-        kept.extend([context.staging.join(staged_name(moved.basis)), moved::note_path(&context.staging)]);
+        kept.extend([
+            context.staging.join(staged_name(moved.inputs_hash)),
+            moved::note_path(&context.staging),
+        ]);
     }
     let outdated = std::fs::read_dir(&context.staging)
         .into_iter()
@@ -95,7 +101,7 @@ pub fn next(
     outdated.for_each(|entry| fs::discard(&entry.path()));
     let (root, layout) = (context.staging.join(name), Layout::new(pieces.all(), &detail));
     if moves {
-        Moved::note(&context.staging, basis, &layout)?;
+        Moved::note(&context.staging, inputs_hash, &layout)?;
     }
     let total = layout.size();
     if output.is_folder {
@@ -108,7 +114,8 @@ pub fn next(
         SharedFile::create(&root)?.reserve(total)?;
     }
     Ok(Step::Run(
-        Stage { basis, ..Stage::new(ASSEMBLE, layout.units(), total).reading(pieces) }.with_detail(&detail),
+        Stage { inputs_hash, reads: Some(pieces.stage()), ..Stage::new(ASSEMBLE, layout.units(), total) }
+            .with_detail(&detail),
     ))
 }
 
@@ -123,7 +130,7 @@ pub fn is_sound(
     if stage.name != ASSEMBLE {
         return journalled.index(unit).is_ok();
     }
-    is_in(&context.staging.join(staged_name(stage.basis)), output, journalled.all()[unit as usize])
+    is_in(&context.staging.join(staged_name(stage.inputs_hash)), output, journalled.all()[unit as usize])
 }
 
 /// Whether the output at `root` has the bytes of an assembled unit, whose piece says where it wrote.

@@ -5,7 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
-use marla_common::{Result, Unit, fs};
+use marla_common::{Result, Unit};
+use marla_storage::fs;
 
 use super::layout::Layout;
 
@@ -13,7 +14,7 @@ const NAME: &str = "moved";
 
 pub struct Moved {
     /// Names the output that holds the bytes.
-    pub basis: u64,
+    pub inputs_hash: u64,
     /// By unit, as `Layout::origin` gives them.
     origins: Vec<u64>,
 }
@@ -24,9 +25,9 @@ pub fn note_path(staging: &Path) -> PathBuf {
 
 impl Moved {
     /// Only pieces in the order of their units are moved, so a unit is also its place in the layout.
-    pub fn note(staging: &Path, basis: u64, layout: &Layout) -> Result<()> {
+    pub fn note(staging: &Path, inputs_hash: u64, layout: &Layout) -> Result<()> {
         let numbers: Vec<_> =
-            (0..layout.order.len()).map(|place| layout.origin(place)).chain([basis]).collect();
+            (0..layout.order.len()).map(|place| layout.origin(place)).chain([inputs_hash]).collect();
         fs::replace(&note_path(staging), bytemuck::cast_slice(&numbers), false)
     }
 
@@ -34,7 +35,7 @@ impl Moved {
     pub fn read(staging: &Path) -> Result<Option<Self>> {
         let bytes = fs::read_if_present(&note_path(staging))?.unwrap_or_default();
         let mut origins: Vec<u64> = bytemuck::pod_collect_to_vec(&bytes);
-        Ok(origins.pop().map(|basis| Self { basis, origins }))
+        Ok(origins.pop().map(|inputs_hash| Self { inputs_hash, origins }))
     }
 
     pub fn origin(&self, unit: Unit) -> Option<u64> {

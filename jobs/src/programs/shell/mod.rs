@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use marla_common::system::in_path;
 use marla_common::text::OsText;
+use marla_storage::system::in_path;
 
 use guard::{Guarded, REPORT, guard};
 

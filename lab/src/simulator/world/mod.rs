@@ -6,11 +6,11 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use marla_common::cluster::Pace;
-use marla_common::events::{self, Happening, JobStatus, Record};
+use marla_common::events::{self, JobStatus, LogEvent, Record};
 use marla_common::fault::When;
 use marla_common::ranks::Ranked;
-use marla_common::report::{Fold, Report};
 use marla_common::{AttemptId, Epoch, Error, NodeId, Result, StageIndex};
+use marla_report::{Fold, Report};
 use marla_scheduler::{Action, Event, PlanRequest, Scheduler};
 use radix_heap::RadixHeapMap;
 use rand::seq::SliceRandom;
@@ -136,7 +136,7 @@ impl<'a> World<'a> {
             }
         }
         self.ending.take().transpose()?;
-        self.log(Happening::Over { status: JobStatus::Succeeded, error: None });
+        self.log(LogEvent::Over { status: JobStatus::Succeeded, error: None });
         let ranks = self.ids().map(|node| self.scheduler.ranked(node).unwrap_or_default()).collect();
         Ok((self.fold.report(self.now.as_secs_f64()), ranks))
     }
@@ -153,15 +153,15 @@ impl<'a> World<'a> {
         self.agenda.push(Reverse(at.clamp(self.now, 2 * LONGEST_JOB).as_nanos() as u64), due);
     }
 
-    fn log(&mut self, happening: Happening) {
-        self.fold.add(&Record { at: self.now.as_secs_f64(), happening });
+    fn log(&mut self, log_event: LogEvent) {
+        self.fold.add(&Record { at: self.now.as_secs_f64(), log_event });
     }
 
     /// Every node joins at time zero. They ask in a random order, as real ones do.
     fn gather(&mut self) {
         let policy = self.scene.options.rules.policy.name().into();
         let (version, job, faults) = (events::VERSION, String::new(), Vec::new());
-        self.log(Happening::Started { version, job, policy, emulated: true, faults, command: String::new() });
+        self.log(LogEvent::Started { version, job, policy, emulated: true, faults, command: String::new() });
         self.feed(None, Event::Starting(1));
         for (id, node) in self.ids().zip(&self.scene.cluster.nodes) {
             let ranked = self.scene.ranks.as_ref().map(|ranks| ranks[id.index()]);
@@ -196,11 +196,11 @@ impl<'a> World<'a> {
                     let Some(blocks) = &self.scene.blocks else { continue };
                     for unit in finished.iter().map(|done| done.unit) {
                         let owner = (!blocks.is_at(unit, node)).then(|| blocks.holders[unit as usize][0]);
-                        self.log(Happening::Located { node, owner, units: 1 });
+                        self.log(LogEvent::Located { node, owner, units: 1 });
                     }
                 }
                 Action::Keep { .. } => {}
-                Action::Log(happening) => self.log(happening),
+                Action::Log(log_event) => self.log(log_event),
                 Action::Plan(PlanRequest { stage, serial }) => {
                     let cost = if stage == MAP_STAGE { Duration::ZERO } else { self.scene.model.stage_cost };
                     self.schedule(self.now + cost, Due::Plan { stage, serial });

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use marla_common::events::Happening;
+use marla_common::events::LogEvent;
 use marla_common::fault::FaultKind;
 use marla_common::{AttemptId, NodeId};
 use marla_scheduler::Event;
@@ -29,7 +29,7 @@ impl World<'_> {
         node.life = Life::Joined;
         let (slots, capacity) = (node.worker.slots() as u32, described.capacity());
         self.feed(None, Event::Joined { node: id, slots, capacity });
-        self.log(Happening::Joined {
+        self.log(LogEvent::Joined {
             node: id,
             cores: slots,
             slots: None,

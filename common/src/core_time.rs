@@ -1,0 +1,40 @@
+//! Where a worker's cores have spent their time.
+
+use serde::{Deserialize, Serialize};
+
+/// Seconds, summed over cores.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CoreTime {
+    pub reading: f64,
+    /// All else that a unit does, and so all that a user's program does.
+    pub computing: f64,
+    pub writing: f64,
+    /// Spent beside the cores, by the one thread that flushes.
+    pub flushing: f64,
+    /// Read and written.
+    pub bytes: u64,
+}
+
+impl CoreTime {
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        self.combined(other, |a, b| a + b, u64::saturating_add)
+    }
+
+    /// How far it has risen above `earlier`. Times come off the wire, and go into sums that must stay finite.
+    #[must_use]
+    pub fn since(self, earlier: Self) -> Self {
+        self.combined(earlier, |a, b| (a - b).clamp(0.0, 1e12), u64::saturating_sub)
+    }
+
+    fn combined(self, other: Self, seconds: fn(f64, f64) -> f64, bytes: fn(u64, u64) -> u64) -> Self {
+        Self {
+            reading: seconds(self.reading, other.reading),
+            computing: seconds(self.computing, other.computing),
+            writing: seconds(self.writing, other.writing),
+            flushing: seconds(self.flushing, other.flushing),
+            bytes: bytes(self.bytes, other.bytes),
+        }
+    }
+}

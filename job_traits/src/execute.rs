@@ -1,0 +1,99 @@
+//! A job as a worker sees it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use marla_common::counters::Counters;
+use marla_common::item_files::FileStamp;
+use marla_common::piece::Piece;
+use marla_common::{AttemptId, Error, Result, TaskId, Unit};
+use marla_storage::job_dir::JobDir;
+use marla_storage::piece::{AttemptFile, PieceWriter, Pieces};
+use marla_storage::placement::LocalCopies;
+
+use crate::Manifest;
+
+/// A stage as one worker is about to run it.
+pub struct StageContext {
+    pub manifest: Manifest,
+    /// The pieces that the stage reads, if it reads any.
+    pub reads: Option<Arc<Pieces>>,
+    pub job_dir: JobDir,
+    pub scratch: PathBuf,
+    pub node: String,
+    /// How many units this worker runs at once.
+    pub slots: u32,
+    pub copies: Option<Arc<LocalCopies>>,
+    /// Whether writes must be flushed before they are reported.
+    pub flushes: bool,
+}
+
+impl StageContext {
+    pub fn reads(&self) -> Result<Arc<Pieces>> {
+        self.reads.clone().ok_or_else(|| Error::failed("the stage's manifest lists no pieces"))
+    }
+}
+
+/// What a running unit may ask of its worker.
+pub trait Control: Sync {
+    fn is_cancelled(&self) -> bool;
+
+    /// Waits until the worker's lease is sure to hold. Called between computing and writing in place.
+    fn await_lease(&self) -> Result<()>;
+}
+
+pub struct UnitContext<'a> {
+    pub unit: Unit,
+    pub task: TaskId,
+    pub attempt: AttemptId,
+    /// How often the task's units have failed before.
+    pub earlier_failures: u32,
+    pub file: &'a AttemptFile,
+    pub control: &'a dyn Control,
+    /// Whether the `corrupt` fault is on.
+    pub corrupts: bool,
+}
+
+impl<'a> UnitContext<'a> {
+    pub fn writer(&self) -> PieceWriter<'a> {
+        PieceWriter::new(self.file, self.corrupts)
+    }
+
+    pub fn ensure_wanted(&self) -> Result<()> {
+        if self.control.is_cancelled() { Err(Error::cancelled()) } else { Ok(()) }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Produced {
+    pub piece: Piece,
+    /// The size of the work, for rates and reports.
+    pub bytes: u64,
+    pub counters: Counters,
+    /// The files that the unit names, as it left them.
+    pub files: Vec<FileStamp>,
+}
+
+impl Produced {
+    pub fn new(piece: Piece, bytes: u64) -> Self {
+        Self { piece, bytes, ..Self::default() }
+    }
+}
+
+/// One stage of a job as a worker sees it. All of the worker's cores call it at once.
+pub trait Execute: Send + Sync {
+    fn run(&self, unit: &UnitContext<'_>) -> Result<Produced>;
+
+    /// Whether `flush` is wanted even where the attempt's own file needs none.
+    fn needs_flushing(&self) -> bool {
+        false
+    }
+
+    /// Makes what was written in place durable, and visible to other nodes.
+    fn flush(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Finds the job that a manifest names, and readies its stage.
+pub type Executors = Arc<dyn Fn(StageContext) -> Result<Box<dyn Execute>> + Send + Sync>;

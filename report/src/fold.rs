@@ -1,0 +1,344 @@
+//! Folds the event log into the report, one record at a time.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use marla_common::core_time::CoreTime;
+use marla_common::counters::add_counters;
+use marla_common::events::{JobStatus, LogEvent, Origin, Outcome, Record, read_log};
+use marla_common::ranks::MIDDLE_RANK;
+use marla_common::{AttemptId, NodeId, Result, StageIndex, TaskId};
+
+use super::diagnosis::diagnose;
+use super::history::History;
+use super::ledger::{Ledger, Phase};
+use super::{AttemptReport, FaultReport, NodeReport, Report, StageReport};
+
+/// An `AttemptReport` without its names.
+#[derive(Clone)]
+struct Row {
+    stage: StageIndex,
+    task: TaskId,
+    node: NodeId,
+    start: f64,
+    end: Option<f64>,
+    units: u64,
+    subtasks: u64,
+    origin: Origin,
+    outcome: Outcome,
+    cause: Option<Arc<str>>,
+}
+
+/// What a node holds.
+#[derive(Clone, Default)]
+struct Load {
+    attempts: u32,
+    units: u64,
+    /// Since when it has held any attempt.
+    since: f64,
+    /// When it last finished a unit, or took up work.
+    finished: f64,
+}
+
+/// A copy costs time for each node, but next to none for the attempts that have ended.
+#[derive(Clone, Default)]
+pub struct Fold {
+    report: Report,
+    first_task: Option<f64>,
+    stage: StageIndex,
+    rows: History<Row>,
+    /// Each running attempt's place among the rows.
+    running: HashMap<AttemptId, usize>,
+    loads: Vec<Load>,
+    ledger: Ledger,
+    latest: f64,
+    outcomes: [u64; Outcome::ALL.len()],
+}
+
+impl Fold {
+    pub fn of_log(log: &[u8]) -> Result<Self> {
+        let mut fold = Self::default();
+        read_log(log)?.for_each(|record| fold.add(&record));
+        Ok(fold)
+    }
+
+    /// The report so far, without its attempts and the figures that `report` derives.
+    pub fn current(&self) -> &Report {
+        &self.report
+    }
+
+    pub fn first_task(&self) -> Option<f64> {
+        self.first_task
+    }
+
+    pub fn latest(&self) -> f64 {
+        self.latest
+    }
+
+    /// How many attempts have been started.
+    pub fn attempts(&self) -> u64 {
+        self.rows.len() as u64
+    }
+
+    pub fn attempts_with(&self, outcome: Outcome) -> u64 {
+        self.outcomes[outcome as usize]
+    }
+
+    pub fn core_time(&self) -> CoreTime {
+        self.ledger.timed
+    }
+
+    pub fn running(&self, attempt: AttemptId) -> Option<AttemptReport> {
+        self.running.get(&attempt).map(|&place| self.named(place))
+    }
+
+    pub fn add(&mut self, record: &Record) {
+        if self.report.status != JobStatus::Running {
+            return;
+        }
+        self.latest = record.at;
+        self.ledger.advance(record.at, self.phase());
+        let (time, Report { alerts, nodes, .. }) = (self.job_time(record.at), &mut self.report);
+        let node_of =
+            |attempt| Some(nodes[self.rows.get(*self.running.get(&attempt)?).node.index()].name.clone());
+        alerts.add(time, &record.log_event, node_of);
+        // A record about a node or stage that a damaged log never introduced is passed over.
+        let _ = self.apply(record.at, &record.log_event).and_then(|()| self.ledger.add(&record.log_event));
+    }
+
+    fn phase(&self) -> Phase {
+        match self.report.stages.get(self.stage.index()).filter(|stage| stage.finished_units < stage.units) {
+            None => Phase::Planning,
+            Some(_) if self.first_task.is_none() => Phase::Gathering,
+            Some(_) if self.report.alerts.outages.last().is_some_and(|it| it.end.is_none()) => Phase::Outage,
+            Some(_) => Phase::Running(self.stage),
+        }
+    }
+
+    fn node(&mut self, node: NodeId) -> Option<&mut NodeReport> {
+        self.report.nodes.get_mut(node.index())
+    }
+
+    fn stage(&mut self, stage: StageIndex) -> Option<&mut StageReport> {
+        self.report.stages.get_mut(stage.index())
+    }
+
+    fn job_time(&self, at: f64) -> f64 {
+        self.first_task.map_or(0.0, |first| at - first)
+    }
+
+    fn apply(&mut self, at: f64, log_event: &LogEvent) -> Option<()> {
+        match log_event {
+            LogEvent::Started { job, policy, emulated, faults, .. } if self.report.version == 0 => {
+                let faults =
+                    faults.iter().map(|fault| FaultReport { fault: fault.clone(), fired: 0 }).collect();
+                let (job, policy) = (job.clone(), policy.clone());
+                let so_far = std::mem::take(&mut self.report);
+                self.report =
+                    Report { version: Report::VERSION, job, policy, emulated: *emulated, faults, ..so_far };
+            }
+            LogEvent::Planned { stage, name, units, bytes, finished, reused } => {
+                if stage.index() == self.report.stages.len() {
+                    self.report.stages.push(StageReport::default());
+                }
+                let (name, units, bytes) = (name.clone(), *units, *bytes);
+                let (finished_units, reused_units) = (*finished, *reused);
+                *self.stage(*stage)? = StageReport {
+                    name,
+                    units,
+                    bytes,
+                    finished_units,
+                    reused_units,
+                    ..StageReport::default()
+                };
+                self.stage = *stage;
+            }
+            LogEvent::Named { node, name } if node.index() == self.loads.len() => {
+                self.report.nodes.push(NodeReport {
+                    name: name.clone(),
+                    rank: MIDDLE_RANK,
+                    ..NodeReport::default()
+                });
+                self.loads.push(Load::default());
+            }
+            LogEvent::Started { .. } | LogEvent::Named { .. } | LogEvent::Timed { .. } => {}
+            LogEvent::OutageBegan { .. } | LogEvent::OutageEnded { .. } => {}
+            LogEvent::LongRun { .. } | LogEvent::LongRunEnded { .. } => {}
+            LogEvent::Joined { node, cores, kernel, .. } => {
+                let node = self.node(*node)?;
+                (node.cores, node.connected) = (*cores, true);
+                if self.report.kernel != *kernel {
+                    self.report.kernel =
+                        if self.report.kernel.is_empty() { kernel } else { Report::MIXED_KERNELS }.to_owned();
+                }
+            }
+            LogEvent::Left { node, .. } => self.node(*node)?.connected = false,
+            &LogEvent::Assigned { attempt, stage, task, node, units, subtasks, origin } => {
+                let (start, outcome) = (at - *self.first_task.get_or_insert(at), Outcome::Running);
+                let row = Row {
+                    stage,
+                    task,
+                    node,
+                    start,
+                    end: None,
+                    units,
+                    subtasks,
+                    origin,
+                    outcome,
+                    cause: None,
+                };
+                self.start_attempt(at, attempt, row)?
+            }
+            LogEvent::Finished { stage, node, units, bytes } => {
+                self.stage(*stage)?.finished_units += units;
+                self.node(*node)?.bytes += bytes;
+                let since = std::mem::replace(&mut self.loads[node.index()].finished, at);
+                self.report.throughput.add(self.job_time(since), self.job_time(at), *units, *bytes);
+            }
+            LogEvent::Located { node, owner: None, units } => {
+                self.node(*node)?.placement.get_or_insert_default().local_units += units;
+            }
+            LogEvent::Located { node, owner: Some(owner), units } => {
+                self.node(*node)?.placement.get_or_insert_default().in_units += units;
+                self.node(*owner)?.placement.get_or_insert_default().out_units += units;
+            }
+            LogEvent::ReadLocally { node, bytes } => {
+                self.node(*node)?.placement.get_or_insert_default().local_bytes += bytes;
+            }
+            LogEvent::Reopened { stage, units, .. } => {
+                let stage = self.stage(*stage)?;
+                stage.finished_units = stage.finished_units.saturating_sub(*units);
+            }
+            LogEvent::Ended { attempt, outcome, cause } => {
+                self.end_attempt(at, *attempt, *outcome, cause.as_deref())?
+            }
+            LogEvent::Struck { node, strikes, blacklisted, cause } => {
+                let node = self.node(*node)?;
+                (node.strikes, node.blacklisted) = (*strikes, *blacklisted);
+                node.strike_causes.push(cause.clone());
+            }
+            LogEvent::Returned { node } => {
+                let node = self.node(*node)?;
+                (node.strikes, node.blacklisted) = (0, false);
+            }
+            LogEvent::Ranked { node, rank, incapable } => {
+                let time = self.job_time(at);
+                let node = self.node(*node)?;
+                if node.rank != *rank {
+                    node.rank_history.push((time, *rank));
+                }
+                (node.rank, node.incapable) = (*rank, *incapable);
+            }
+            LogEvent::Fired { fault, times } => self.report.faults.get_mut(*fault)?.fired += times,
+            LogEvent::Counted { counters } => add_counters(&mut self.report.counters, counters),
+            LogEvent::Over { status, error } => {
+                (self.report.status, self.report.error) = (*status, error.clone());
+                for attempt in self.running.keys().copied().collect::<Vec<_>>() {
+                    self.end_attempt(at, attempt, Outcome::Cancelled, Some("the job ended"));
+                }
+                self.report.nodes.iter_mut().for_each(|node| node.connected = false);
+            }
+        }
+        Some(())
+    }
+
+    fn start_attempt(&mut self, at: f64, attempt: AttemptId, row: Row) -> Option<()> {
+        self.stage(row.stage)?.start.get_or_insert(row.start);
+        let load = self.loads.get_mut(row.node.index())?;
+        if load.attempts == 0 {
+            (load.since, load.finished) = (at, at);
+        }
+        load.attempts += 1;
+        load.units += row.units;
+        self.stage = row.stage;
+        self.outcomes[Outcome::Running as usize] += 1;
+        self.running.insert(attempt, self.rows.len());
+        self.rows.push(row);
+        Some(())
+    }
+
+    fn end_attempt(
+        &mut self,
+        at: f64,
+        attempt: AttemptId,
+        outcome: Outcome,
+        cause: Option<&str>,
+    ) -> Option<()> {
+        let end = Some(self.job_time(at));
+        let row = self.rows.get_mut(self.running.remove(&attempt)?);
+        (row.end, row.outcome, row.cause) = (end, outcome, cause.map(Arc::from));
+        self.outcomes[Outcome::Running as usize] -= 1;
+        self.outcomes[outcome as usize] += 1;
+        let (load, node) = (&mut self.loads[row.node.index()], &mut self.report.nodes[row.node.index()]);
+        load.attempts -= 1;
+        load.units -= row.units;
+        node.busy_seconds += if load.attempts == 0 { at - load.since } else { 0.0 };
+        node.tasks += u64::from(outcome == Outcome::Done);
+        self.ledger.on_attempt_ended(row.node, outcome, load.units);
+        Some(())
+    }
+
+    fn named(&self, place: usize) -> AttemptReport {
+        let &Row { stage, task, node, start, end, units, subtasks, origin, outcome, ref cause } =
+            self.rows.get(place);
+        let (stage, node) =
+            (self.report.stages[stage.index()].name.clone(), self.report.nodes[node.index()].name.clone());
+        let (task, cause) = (task.0, cause.as_deref().map(str::to_owned));
+        AttemptReport { stage, task, node, start, end, units, subtasks, origin, outcome, cause }
+    }
+
+    /// The stage that is running or last ran, and the job's seconds, `now` seconds after the master started.
+    pub fn progress(&self, now: f64) -> Option<(StageReport, f64)> {
+        let (mut stage, seconds) = (self.report.stages.get(self.stage.index())?.clone(), self.job_time(now));
+        let (done, left) = (
+            stage.finished_units.saturating_sub(stage.reused_units),
+            stage.units.saturating_sub(stage.finished_units),
+        );
+        let has_pace = done > 0 && left > 0 && self.report.status == JobStatus::Running;
+        stage.seconds_left =
+            stage.start.filter(|_| has_pace).map(|start| (seconds - start) * left as f64 / done as f64);
+        Some((stage, seconds))
+    }
+
+    /// The whole report, `now` seconds after the master started.
+    pub fn report(&self, now: f64) -> Report {
+        self.report_from(0, now)
+    }
+
+    /// The report without the attempts before the one at place `first`.
+    pub fn report_from(&self, first: usize, now: f64) -> Report {
+        let now = if self.report.status == JobStatus::Running { now } else { self.latest };
+        let mut report = self.report.clone();
+        report.attempts = (first..self.rows.len()).map(|place| self.named(place)).collect();
+        if let Some((stage, _)) = self.progress(now) {
+            report.stages[self.stage.index()] = stage;
+        }
+        let mut ledger = self.ledger.clone();
+        ledger.advance(now, self.phase());
+        report.diagnosis = diagnose(&report, &ledger);
+        let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+        report.seconds = self.job_time(now);
+        report.wait_seconds = self.first_task.unwrap_or(now);
+        let (reused, units) =
+            report.stages.iter().fold((0, 0), |(r, u), s| (r + s.reused_units, u + s.units));
+        report.reused_fraction = ratio(reused, units);
+        let (mut moved, mut located) = (0, 0);
+        for (node, load) in report.nodes.iter_mut().zip(&self.loads) {
+            node.busy_seconds += if load.attempts > 0 { now - load.since } else { 0.0 };
+            if let Some(placed) = &mut node.placement {
+                let all = placed.local_units + placed.in_units + placed.out_units;
+                [placed.local_share, placed.in_share, placed.out_share] =
+                    [placed.local_units, placed.in_units, placed.out_units].map(|units| ratio(units, all));
+                moved += placed.in_units;
+                located += placed.in_units + placed.local_units;
+            }
+        }
+        report.transferred_fraction = (located > 0).then(|| ratio(moved, located));
+        // A node may be known only from an earlier master's journal.
+        report.nodes.retain(|node| node.cores > 0 || node.strikes > 0 || node.placement.is_some());
+        // By length first, so that w2 comes before w10.
+        let order = |name: &str| (name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(), name.len());
+        report.nodes.sort_by_cached_key(|node| (order(&node.name), node.name.clone()));
+        report
+    }
+}

@@ -1,0 +1,206 @@
+//! Accounts for every second of every core, for the diagnosis. An event costs the same however large the job.
+//!
+//! The event log says when a core was absent, or had no unit to run. The workers' clocks say what it did with one.
+
+use std::collections::BTreeMap;
+
+use marla_common::core_time::CoreTime;
+use marla_common::events::{ASKED_TO_STOP, LogEvent, Origin, Outcome, UnitTimes};
+use marla_common::{NodeId, StageIndex};
+
+/// What the job as a whole was doing.
+#[derive(Clone, Copy)]
+pub enum Phase {
+    /// Planning a stage, or committing.
+    Planning,
+    /// The first stage is planned, and waits for its workers.
+    Gathering,
+    Running(StageIndex),
+    /// Nodes are held back until an outage is over.
+    Outage,
+}
+
+#[derive(Clone, Default)]
+struct NodeAccount {
+    /// The slots of its worker, and those that count: none while it is blacklisted.
+    offered: u64,
+    slots: u64,
+    is_blacklisted: bool,
+    is_local: bool,
+    /// The unfinished units of its attempts.
+    held: u64,
+    updated: f64,
+    /// Core-seconds with a unit since its worker's clocks were last logged, and since it last finished one.
+    untimed: f64,
+    unfinished: f64,
+}
+
+impl NodeAccount {
+    fn count_slots(&mut self) {
+        self.slots = if self.is_blacklisted { 0 } else { self.offered };
+    }
+
+    fn occupied(&self) -> u64 {
+        self.held.min(self.slots)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct StageAccount {
+    /// Core-seconds with no unit to run.
+    pub idle: f64,
+    pub tasks: u64,
+    pub last_finisher: NodeId,
+    pub ends_with_retry: bool,
+    pub units: BTreeMap<NodeId, UnitTimes>,
+}
+
+/// Times are core-seconds, unless they say otherwise.
+#[derive(Clone, Default)]
+pub struct Ledger {
+    /// The second up to which all is accounted for.
+    pub until: f64,
+    connected: u64,
+    occupied: u64,
+    /// The most cores and nodes that were connected at once, and the second at which the last of those cores came.
+    pub most_cores: u64,
+    pub most_nodes: u64,
+    pub complete_at: f64,
+    connected_nodes: u64,
+    /// The second until which the first task waited for workers.
+    pub gathered_at: f64,
+    /// Before a core's worker came, or while the job waited for the others.
+    pub late: f64,
+    /// After a core's worker had gone.
+    pub gone: f64,
+    /// How many workers went while the job had work for them: of those that the master started itself, and of the others.
+    pub local_departures: u64,
+    pub other_departures: u64,
+    /// With no unit to run, in an outage.
+    pub held_back: f64,
+    pub planning: f64,
+    /// With a unit to run, as the master saw it.
+    pub assigned: f64,
+    /// The part of that which ended in a failure.
+    pub failed: f64,
+    /// Flushing is weighted by the cores that it may have held up.
+    pub timed: CoreTime,
+    pub stages: Vec<StageAccount>,
+    nodes: Vec<NodeAccount>,
+}
+
+impl Ledger {
+    /// The job has been in `phase` since the last call.
+    pub fn advance(&mut self, now: f64, phase: Phase) {
+        let span = (now - self.until).max(0.0);
+        self.until += span;
+        self.gone += (self.most_cores - self.connected) as f64 * span;
+        self.assigned += self.occupied as f64 * span;
+        let unoccupied = (self.connected - self.occupied) as f64 * span;
+        match phase {
+            Phase::Planning => self.planning += unoccupied,
+            Phase::Outage => self.held_back += unoccupied,
+            Phase::Gathering => (self.late, self.gathered_at) = (self.late + unoccupied, self.until),
+            Phase::Running(stage) => {
+                self.stages.get_mut(stage.index()).map_or((), |stage| stage.idle += unoccupied)
+            }
+        }
+    }
+
+    pub fn add(&mut self, log_event: &LogEvent) -> Option<()> {
+        match *log_event {
+            LogEvent::Named { node, .. } if node.index() == self.nodes.len() => {
+                self.nodes.push(NodeAccount::default());
+            }
+            LogEvent::Planned { stage, .. } if stage.index() == self.stages.len() => {
+                self.stages.push(StageAccount::default());
+            }
+            LogEvent::Joined { node, cores, slots, local, .. } => {
+                self.update(node, |node| {
+                    (node.offered, node.is_local) = (slots.unwrap_or(cores).into(), local)
+                })?;
+                self.note_most_cores();
+            }
+            LogEvent::Left { node, lost, ref cause } => {
+                let is_local = self.update(node, |node| {
+                    (node.offered, node.untimed) = (0, 0.0);
+                    node.is_local
+                })?;
+                let departures =
+                    if is_local { &mut self.local_departures } else { &mut self.other_departures };
+                *departures += u64::from(lost || cause == ASKED_TO_STOP);
+            }
+            LogEvent::Struck { node, blacklisted, .. } => {
+                self.update(node, |node| node.is_blacklisted = blacklisted)?
+            }
+            LogEvent::Returned { node } => {
+                self.update(node, |node| node.is_blacklisted = false)?;
+                self.note_most_cores();
+            }
+            LogEvent::Assigned { stage, node, units, origin, .. } => {
+                self.update(node, |node| node.held = node.held.saturating_add(units))?;
+                let stage = self.stages.get_mut(stage.index())?;
+                stage.tasks += u64::from(origin == Origin::First);
+                stage.ends_with_retry = origin == Origin::Retry;
+            }
+            LogEvent::Finished { stage, node, units, .. } => {
+                self.update(node, |node| {
+                    (node.held, node.unfinished) = (node.held.saturating_sub(units), 0.0)
+                })?;
+                self.stages.get_mut(stage.index())?.last_finisher = node;
+            }
+            LogEvent::Timed { node, cores, stage, units } => {
+                let slots = self.update(node, |node| {
+                    node.untimed = 0.0;
+                    node.slots
+                })?;
+                let flushing = cores.flushing * slots.max(1) as f64;
+                self.timed = self.timed.plus(CoreTime { flushing, ..cores });
+                self.stages.get_mut(stage.index())?.units.entry(node).or_default().add(units);
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn note_most_cores(&mut self) {
+        if self.connected > self.most_cores {
+            self.late += (self.connected - self.most_cores) as f64 * self.until;
+            (self.most_cores, self.complete_at) = (self.connected, self.until);
+        }
+        self.most_nodes = self.most_nodes.max(self.connected_nodes);
+    }
+
+    /// `still_held` is at least the number of units that the node's other attempts have left.
+    pub fn on_attempt_ended(&mut self, node: NodeId, outcome: Outcome, still_held: u64) {
+        let unfinished = self.update(node, |node| {
+            node.held = node.held.min(still_held);
+            std::mem::take(&mut node.unfinished)
+        });
+        if matches!(outcome, Outcome::Failed | Outcome::Lost) {
+            self.failed += unfinished.unwrap_or_default();
+        }
+    }
+
+    fn update<T>(&mut self, node: NodeId, change: impl FnOnce(&mut NodeAccount) -> T) -> Option<T> {
+        let node = self.nodes.get_mut(node.index())?;
+        let (slots, occupied) = (node.slots, node.occupied());
+        let spent = occupied as f64 * (self.until - std::mem::replace(&mut node.updated, self.until));
+        node.untimed += spent;
+        node.unfinished += spent;
+        let result = change(node);
+        node.count_slots();
+        self.connected = self.connected - slots + node.slots;
+        self.connected_nodes = self.connected_nodes - slots.min(1) + node.slots.min(1);
+        self.occupied = self.occupied - occupied + node.occupied();
+        Some(result)
+    }
+
+    /// The part of `assigned` that the workers' clocks have yet to account for.
+    pub fn untimed(&self) -> f64 {
+        self.nodes
+            .iter()
+            .map(|node| node.untimed + node.occupied() as f64 * (self.until - node.updated))
+            .sum()
+    }
+}

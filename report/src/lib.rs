@@ -1,0 +1,122 @@
+//! The report: what `--report`, `marla status`, the page and the metrics show. docs/formats.md describes it.
+
+mod alerts;
+mod diagnosis;
+mod fold;
+mod history;
+mod ledger;
+pub mod metrics;
+pub mod page;
+mod slow_nodes;
+mod suspects;
+mod throughput;
+
+use marla_common::counters::Counters;
+use marla_common::events::{JobStatus, Origin, Outcome};
+use serde::{Deserialize, Serialize};
+
+pub use alerts::{Alerts, LongRunReport, OutageReport};
+pub use diagnosis::{Breakdown, Cause, Diagnosis};
+pub use fold::Fold;
+pub use throughput::Throughput;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub version: u32,
+    pub job: String,
+    pub status: JobStatus,
+    pub error: Option<String>,
+    pub policy: String,
+    pub emulated: bool,
+    pub seconds: f64,
+    pub wait_seconds: f64,
+    pub kernel: String,
+    pub reused_fraction: f64,
+    /// With `--placement`: the share of units that ran on a node without a copy of their block.
+    pub transferred_fraction: Option<f64>,
+    pub counters: Counters,
+    pub faults: Vec<FaultReport>,
+    #[serde(default)]
+    pub diagnosis: Option<Diagnosis>,
+    #[serde(default)]
+    pub throughput: Throughput,
+    #[serde(flatten)]
+    pub alerts: Alerts,
+    pub stages: Vec<StageReport>,
+    pub nodes: Vec<NodeReport>,
+    pub attempts: Vec<AttemptReport>,
+}
+
+impl Report {
+    pub const VERSION: u32 = 1;
+    /// The `kernel` of a job whose nodes differ in theirs.
+    pub const MIXED_KERNELS: &str = "mixed";
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FaultReport {
+    pub fault: String,
+    pub fired: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StageReport {
+    pub name: String,
+    pub units: u64,
+    pub bytes: u64,
+    pub finished_units: u64,
+    pub reused_units: u64,
+    /// When its first task was given out.
+    pub start: Option<f64>,
+    /// For the stage that is running, at its pace so far.
+    pub seconds_left: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NodeReport {
+    pub name: String,
+    pub cores: u32,
+    pub connected: bool,
+    pub tasks: u64,
+    pub bytes: u64,
+    pub busy_seconds: f64,
+    pub strikes: u32,
+    pub strike_causes: Vec<String>,
+    pub blacklisted: bool,
+    pub rank: u8,
+    pub incapable: bool,
+    /// Each change of rank, after the seconds at which it came.
+    pub rank_history: Vec<(f64, u8)>,
+    pub placement: Option<PlacementReport>,
+}
+
+/// Units by where their blocks lay, and each kind's share of the three together.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PlacementReport {
+    /// Ran here, with a copy here.
+    pub local_units: u64,
+    /// Ran here, with no copy here.
+    pub in_units: u64,
+    /// Ran on a node with no copy, while the first copy was here.
+    pub out_units: u64,
+    pub local_share: f64,
+    pub in_share: f64,
+    pub out_share: f64,
+    /// What was really read from this node's copies.
+    pub local_bytes: u64,
+}
+
+/// Times count from the job's first task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AttemptReport {
+    pub stage: String,
+    pub task: u64,
+    pub node: String,
+    pub start: f64,
+    pub end: Option<f64>,
+    pub units: u64,
+    pub subtasks: u64,
+    pub origin: Origin,
+    pub outcome: Outcome,
+    pub cause: Option<String>,
+}

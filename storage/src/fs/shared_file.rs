@@ -1,0 +1,115 @@
+//! Files that several nodes read or write at offsets.
+
+use std::os::fd::AsRawFd;
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use marla_common::{IoContext, Result, lock};
+use rustix::io::Errno;
+
+use super::{STALE_TRIES, flush, is_networked, is_stale, open_expected, refresh_parent};
+use crate::timing;
+
+/// A file that is read or written at offsets, by any number of threads.
+#[derive(Debug)]
+pub struct SharedFile {
+    path: PathBuf,
+    writable: bool,
+    handle: Mutex<Arc<File>>,
+}
+
+impl SharedFile {
+    fn with(path: &Path, writable: bool, file: File) -> Self {
+        Self { path: path.to_owned(), writable, handle: Mutex::new(Arc::new(file)) }
+    }
+
+    pub fn open(path: &Path) -> io::Result<Self> {
+        timing::reading(0, || open_expected(path, false)).map(|file| Self::with(path, false, file))
+    }
+
+    /// Never creates the file: a straggler must not bring back what a commit has moved away.
+    pub fn open_for_writing(path: &Path) -> Result<Self> {
+        timing::writing(0, || open_expected(path, true))
+            .map(|file| Self::with(path, true, file))
+            .doing("open", path)
+    }
+
+    /// Opens the file, making it if need be, and keeps what it holds.
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = timing::writing(0, || {
+            OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)
+        });
+        file.map(|file| Self::with(path, true, file)).doing("create", path)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn handle(&self) -> Arc<File> {
+        lock(&self.handle).clone()
+    }
+
+    pub fn metadata(&self) -> io::Result<fs::Metadata> {
+        timing::reading(0, || self.reopening(File::metadata))
+    }
+
+    /// Only for reading: writes made through a stale handle may be lost, so they fail their attempt.
+    fn reopening<T>(&self, mut operation: impl FnMut(&File) -> io::Result<T>) -> io::Result<T> {
+        for _ in 1..STALE_TRIES {
+            match operation(&self.handle()) {
+                Err(error) if is_stale(&error) && !self.writable => refresh_parent(&self.path),
+                result => return result,
+            }
+            let file = open_expected(&self.path, false)?;
+            *lock(&self.handle) = Arc::new(file);
+        }
+        operation(&self.handle())
+    }
+
+    pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        timing::reading(buffer.len(), || match self.reopening(|file| file.read_exact_at(buffer, offset)) {
+            // A client believes an old size until the file is opened again.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && is_networked(&self.path) => {
+                open_expected(&self.path, false)?.read_exact_at(buffer, offset)
+            }
+            result => result,
+        })
+    }
+
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        timing::writing(bytes.len(), || self.handle().write_all_at(bytes, offset)).doing("write", &self.path)
+    }
+
+    /// Has the disk begin on what was written so far, without waiting for it. A later flush then has little left to do.
+    pub fn start_writing_back(&self) {
+        let file = self.handle();
+        // SAFETY: the call takes no pointer, and the descriptor stays open while `file` lives.
+        timing::writing(0, || unsafe {
+            libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE)
+        });
+    }
+
+    /// Sets the size, and reserves the space where the filesystem can: a full disk then shows at the start.
+    pub fn reserve(&self, size: u64) -> Result<()> {
+        let file = self.handle();
+        match rustix::fs::fallocate(&*file, rustix::fs::FallocateFlags::empty(), 0, size) {
+            Err(full @ (Errno::NOSPC | Errno::DQUOT)) => {
+                // A failed reservation keeps what it got, and would leave the disk full.
+                if file.metadata().is_ok_and(|meta| meta.len() < size) {
+                    let _ = file.set_len(0);
+                }
+                Err(full).doing(&format!("reserve {} for", marla_common::text::size(size)), &self.path)
+            }
+            _ => file.set_len(size).doing("write", &self.path),
+        }
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        flush(&self.handle()).doing("flush", &self.path)
+    }
+}

@@ -1,0 +1,154 @@
+//! A job's input files: what identifies them, and reading them while they stay the same.
+
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use marla_common::text::{OsText, shown};
+use marla_common::{Error, IoContext, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::fs::SharedFile;
+use crate::placement::{FileCopies, LocalCopies};
+use crate::timing;
+
+/// What a file is taken to be the same by. The time is the file server's, and is only ever compared with itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub size: u64,
+    pub modified: (i64, i64),
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(meta: &Metadata) -> Self {
+        Self { size: meta.len(), modified: (meta.mtime(), meta.mtime_nsec()) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InputFile {
+    /// Absolute. Its own name is kept even if it is a link, since jobs go by names and extensions.
+    pub path: OsText,
+    #[serde(flatten)]
+    pub stamp: Stamp,
+}
+
+impl InputFile {
+    pub fn find(path: &Path) -> Result<Self> {
+        let meta = std::fs::metadata(path).doing("read", path)?;
+        if !meta.is_file() {
+            let what = if meta.is_dir() { "a folder" } else { "a pipe or device" };
+            return Err(Error::invalid(format!("{} is {what}, not a file", shown(path)))
+                .hint("workers read their own parts of an input, so it must be a file that they all see"));
+        }
+        let meta = std::fs::File::open(path).and_then(|file| file.metadata()).doing("read", path)?;
+        Ok(Self { path: OsText::new(absolute(path).doing("read", path)?), stamp: Stamp::from(&meta) })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.stamp.size
+    }
+
+    pub fn open(&self, copies: Option<&Arc<LocalCopies>>) -> Result<Input> {
+        let file = SharedFile::open(&self.path).doing("read", &self.path)?;
+        let input = Input { file, stamp: self.stamp, copies: copies.and_then(|copies| copies.of(self)) };
+        input.ensure_unchanged()?;
+        Ok(input)
+    }
+
+    pub fn ensure_unchanged(&self) -> Result<()> {
+        match std::fs::File::open(&self.path).and_then(|file| file.metadata()) {
+            Ok(meta) if Stamp::from(&meta) == self.stamp => Ok(()),
+            _ => Err(changed(&self.path)),
+        }
+    }
+}
+
+fn changed(path: &Path) -> Error {
+    Error::invalid(format!("{} changed while the job was running", shown(path)))
+        .hint("when it is complete, run the command again with --fresh")
+}
+
+/// Resolves the folder that holds `path`, and keeps its last name as it is.
+pub fn absolute(path: &Path) -> io::Result<std::path::PathBuf> {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) => Ok(Path::new(".").join(folder).canonicalize()?.join(name)),
+        _ => path.canonicalize(),
+    }
+}
+
+/// As `absolute`, but follows the last name too if it is a link, even to where nothing is yet.
+pub fn link_target(path: &Path) -> io::Result<std::path::PathBuf> {
+    const MOST_LINKS: usize = 40;
+    let mut path = absolute(path)?;
+    for _ in 0..MOST_LINKS {
+        let Ok(target) = path.read_link() else { return Ok(path) };
+        path = absolute(&path.with_file_name(target))?;
+    }
+    Err(rustix::io::Errno::LOOP.into())
+}
+
+/// Bytes that can be read at any offset: an input, or a piece of an earlier stage.
+pub trait ReadAt: Send + Sync {
+    fn size(&self) -> u64;
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Result<()>;
+}
+
+impl ReadAt for Vec<u8> {
+    fn size(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        let bytes = self.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
+        buffer.copy_from_slice(bytes.ok_or_else(|| Error::failed("read past the end of the data"))?);
+        Ok(())
+    }
+}
+
+/// An open input.
+pub struct Input {
+    file: SharedFile,
+    stamp: Stamp,
+    copies: Option<FileCopies>,
+}
+
+impl Input {
+    pub fn file(&self) -> &SharedFile {
+        &self.file
+    }
+
+    /// Whether reads may be served from node-local copies.
+    pub fn is_placed(&self) -> bool {
+        self.copies.is_some()
+    }
+
+    /// Called between reading and writing, so that no result rests on a file that was being changed.
+    pub fn ensure_unchanged(&self) -> Result<()> {
+        let meta = self.file.metadata().doing("read", self.file.path())?;
+        if Stamp::from(&meta) == self.stamp { Ok(()) } else { Err(changed(self.file.path())) }
+    }
+
+    fn read_shared(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        let read = self.file.read_exact_at(buffer, offset);
+        if read.is_err() {
+            self.ensure_unchanged()?;
+        }
+        read.doing("read", self.file.path())
+    }
+}
+
+impl ReadAt for Input {
+    fn size(&self) -> u64 {
+        self.stamp.size
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        timing::reading(buffer.len(), || match &self.copies {
+            Some(copies) => copies.read(buffer, offset, |part, offset| self.read_shared(part, offset)),
+            None => self.read_shared(buffer, offset),
+        })
+    }
+}

@@ -1,0 +1,175 @@
+//! Where everything lies in a job directory.
+
+use std::path::{Path, PathBuf};
+
+use marla_common::contact::Contact;
+use marla_common::{AttemptId, Epoch, JobId, Result, Unit};
+
+use crate::fs;
+use crate::input::link_target;
+
+/// The version of the job directory as a whole: its spec, dependencies, commit record and pieces.
+pub const VERSION: u32 = 2;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobDir(PathBuf);
+
+const HOME: &str = ".marla";
+const HOME_OF_USER: &str = ".marla-user-";
+
+pub fn is_home(folder: &Path) -> bool {
+    folder
+        .file_name()
+        .and_then(|name| name.to_str())
+        .is_some_and(|name| name == HOME || name.starts_with(HOME_OF_USER))
+}
+
+/// Where the entry `name` is kept for a job in `folder`. The first user there gets `.marla`, and each later one a
+/// folder of their own.
+pub fn home_in(folder: &Path, name: &Path) -> PathBuf {
+    let (first, later) =
+        (folder.join(HOME), folder.join(format!("{HOME_OF_USER}{}", rustix::process::geteuid().as_raw())));
+    let is_first =
+        || first.symlink_metadata().is_err() || fs::is_own(&first) || fs::is_own(&first.join(name));
+    if !fs::is_own(&later.join(name)) && is_first() { first } else { later }
+}
+
+/// Marks a job that format version 1 began, and whose units are therefore counted as that did.
+pub fn version_1_marker(scratch: &Path) -> PathBuf {
+    scratch.join("begun-in-version-1")
+}
+
+impl JobDir {
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn beside(output: &Path) -> Self {
+        let (folder, name) =
+            (output.parent().unwrap_or(Path::new("")), output.file_name().unwrap_or_default());
+        Self(home_in(folder, name.as_ref()).join(name))
+    }
+
+    /// The folder that it lies in, if that is one that marla keeps for job directories.
+    pub fn home(&self) -> Option<&Path> {
+        self.0.parent().filter(|parent| is_home(parent))
+    }
+
+    pub fn is_beside(&self, output: &Path) -> bool {
+        self.home().is_some_and(|home| home.parent() == output.parent())
+            && self.0.file_name() == output.file_name()
+    }
+
+    /// `job` is a job directory, or else an output.
+    pub fn find(job: &Path) -> Self {
+        let job = std::path::absolute(job).unwrap_or_else(|_| job.to_owned());
+        let given = Self(job.clone());
+        let has_spec =
+            || job.is_dir() && fs::read_if_present(&given.claim(Epoch(1))).is_ok_and(|c| c.is_some());
+        if given.home().is_some() || has_spec() {
+            given
+        } else {
+            Self::beside(&link_target(&job).unwrap_or(job))
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn spec(&self) -> PathBuf {
+        self.0.join("spec.json")
+    }
+
+    pub fn contact(&self) -> PathBuf {
+        self.0.join("contact.json")
+    }
+
+    /// Rewritten by a running master, for those who cannot reach its address.
+    pub fn pulse(&self) -> PathBuf {
+        self.0.join("pulse")
+    }
+
+    /// Holds the master's contact while it runs, and is emptied when it ends.
+    pub fn claim(&self, epoch: Epoch) -> PathBuf {
+        self.0.join(format!("epoch-{}", epoch.0))
+    }
+
+    pub fn events(&self, epoch: Epoch) -> PathBuf {
+        self.0.join(format!("events-{}", epoch.0))
+    }
+
+    pub fn commit(&self, epoch: Epoch) -> PathBuf {
+        self.0.join(format!("commit-{}", epoch.0))
+    }
+
+    /// The files and variables that the job's commands name, as that master last saw them.
+    pub fn dependencies(&self, epoch: Epoch) -> PathBuf {
+        self.0.join(format!("dependencies-{}", epoch.0))
+    }
+
+    /// The stamps of the items' files, from the journals up to this epoch's.
+    pub fn items(&self, epoch: Epoch) -> PathBuf {
+        self.0.join(format!("items-{}", epoch.0))
+    }
+
+    /// What `--keep-going` left out of the last run.
+    pub fn failed(&self) -> PathBuf {
+        self.0.join("failed.txt")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    /// The stderr of the node's runs that have ended. A node's name may hold any character, so the file has its checksum.
+    pub fn node_log(&self, node: &str) -> PathBuf {
+        self.logs().join(format!("ended-{:016x}.log", marla_common::checksum(0, node.as_bytes())))
+    }
+
+    /// The stderr of a run that is still going.
+    pub fn log(&self, stage: &str, unit: Unit, attempt: AttemptId) -> PathBuf {
+        self.logs().join(format!("{stage}-{unit}.{attempt}.log"))
+    }
+
+    pub fn scratch(&self, job: JobId) -> PathBuf {
+        self.0.join(format!("scratch-{job}"))
+    }
+
+    pub fn manifest(&self, job: JobId, epoch: Epoch, serial: u32) -> PathBuf {
+        self.scratch(job).join(format!("manifest-{}-{serial}", epoch.0))
+    }
+
+    /// The epoch of the last master, or zero.
+    pub fn last_epoch(&self) -> Epoch {
+        numbered(&self.0, "epoch-").last().map(|(epoch, _)| *epoch).unwrap_or_default()
+    }
+
+    /// Whether the last master said that it ended, as one that crashes does not.
+    pub fn has_ended(&self) -> bool {
+        fs::read_if_present(&self.claim(self.last_epoch()))
+            .is_ok_and(|claim| claim.is_some_and(|claim| claim.is_empty()))
+    }
+
+    pub fn read_contact(&self) -> Result<Option<Contact>> {
+        let path = self.contact();
+        fs::read_if_present(&path)?.map(|bytes| fs::parse_stored(&path, &bytes, VERSION)).transpose()
+    }
+
+    /// The contact of a master that has not said that it ended.
+    pub fn read_claim(&self, epoch: Epoch) -> Option<Contact> {
+        serde_json::from_slice(&fs::read_if_present(&self.claim(epoch)).ok()??).ok()
+    }
+}
+
+/// The entries of `folder` that are named `prefix` and an epoch, oldest first.
+pub fn numbered(folder: &Path, prefix: &str) -> Vec<(Epoch, PathBuf)> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut found: Vec<_> = entries
+        .filter_map(|entry| {
+            Some((Epoch(entry.file_name().to_str()?.strip_prefix(prefix)?.parse().ok()?), entry.path()))
+        })
+        .collect();
+    found.sort();
+    found
+}

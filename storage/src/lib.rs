@@ -1,0 +1,14 @@
+//! Everything that marla keeps in files: the job directory, the pieces that units write, the job's inputs and their
+//! local copies. `fs` holds the rules that make this safe on NFS, GPFS and Lustre.
+//!
+//! It knows no job and no scheduler. Internal to marla: any release may change it.
+
+pub mod fs;
+pub mod input;
+pub mod job_dir;
+pub mod piece;
+pub mod placement;
+pub mod rank_profile;
+pub mod spec;
+pub mod system;
+pub mod timing;

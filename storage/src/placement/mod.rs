@@ -1,0 +1,74 @@
+//! Placed blocks: which nodes hold a copy of which part of a file.
+//!
+//! The shared filesystem stays the source of truth. A copy is used only where its checksums match, and
+//! those are seeded with the file's identity, so a lost, stale or damaged copy is simply passed over.
+
+mod copies;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use marla_common::text::{OsText, shown};
+use marla_common::{Error, Result, checksum};
+use serde::{Deserialize, Serialize};
+
+use crate::fs;
+use crate::input::InputFile;
+
+pub(crate) use copies::FileCopies;
+pub use copies::LocalCopies;
+
+/// A copy is a row of frames: this many bytes of the block, or its rest, then their checksum.
+pub const FRAME: usize = 64 << 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub version: u32,
+    pub cache_dir: OsText,
+    pub block_size: u64,
+    pub nodes: Vec<String>,
+    pub files: Vec<PlacedFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlacedFile {
+    pub file: InputFile,
+    /// For each block, the places in `nodes` of those that hold it, first replica first.
+    pub blocks: Vec<Vec<u32>>,
+}
+
+/// Names a file's copies and seeds their checksums.
+pub fn identity(file: &InputFile) -> u64 {
+    let stamp = [file.stamp.size as i64, file.stamp.modified.0, file.stamp.modified.1];
+    checksum(checksum(0, file.path.bytes()), &stamp.map(i64::to_le_bytes).concat())
+}
+
+pub fn frame_checksum(identity: u64, offset: u64, frame: &[u8]) -> [u8; 8] {
+    checksum(identity ^ offset, frame).to_le_bytes()
+}
+
+impl Placement {
+    pub const VERSION: u32 = 1;
+
+    pub fn load(path: &Path) -> Result<Self> {
+        let placement: Self = fs::parse_stored(path, &fs::Limit::STORED.read(path)?, Self::VERSION)?;
+        let mut holders = placement.files.iter().flat_map(|file| file.blocks.iter().flatten());
+        if placement.block_size == 0 || holders.any(|&node| node as usize >= placement.nodes.len()) {
+            return Err(
+                Error::invalid(format!("{} is damaged", shown(path))).hint("delete it and run marla place")
+            );
+        }
+        Ok(placement)
+    }
+
+    /// The placed files by identity, so one that has changed since is not found.
+    pub fn by_identity(&self) -> HashMap<u64, &PlacedFile> {
+        self.files.iter().map(|placed| (identity(&placed.file), placed)).collect()
+    }
+
+    /// Each node has its own folder, so that emulated nodes can share a disk.
+    pub fn copy_path(&self, node: &str, identity: u64, block: u64) -> PathBuf {
+        let folder = node.replace('%', "%25").replace('/', "%2F").replace("..", "%2E%2E");
+        self.cache_dir.join(folder).join(format!("{identity:016x}-{}-{block}", self.block_size))
+    }
+}

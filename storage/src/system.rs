@@ -1,0 +1,56 @@
+//! What this process learns from the system that it runs on.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use marla_common::{IoContext, Result};
+use rustix::fs::{Access, access};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::fs;
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn own_program() -> Result<PathBuf> {
+    std::env::current_exe().doing("find", "marla's own program")
+}
+
+/// Tells builds of one release apart. The first call reads the whole program.
+pub fn program_checksum() -> u64 {
+    static CHECKSUM: OnceLock<u64> = OnceLock::new();
+    *CHECKSUM.get_or_init(|| fs::content_checksum(Path::new("/proc/self/exe")).unwrap_or(0))
+}
+
+/// The limit that the user has set, which users' programs get back.
+pub fn open_files_limit_at_start() -> Rlimit {
+    static LIMIT: OnceLock<Rlimit> = OnceLock::new();
+    *LIMIT.get_or_init(|| getrlimit(Resource::Nofile))
+}
+
+/// Lets this process open as many files as it may ask for.
+pub fn raise_open_files_limit() {
+    let limit = open_files_limit_at_start();
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+/// For a child of a process that has raised its own limit. Must come before `raise_open_files_limit`.
+pub fn restore_open_files_limit(limit: u64) {
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(limit), ..getrlimit(Resource::Nofile) });
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    path.is_file() && access(path, Access::EXEC_OK).is_ok()
+}
+
+pub fn in_path(name: &OsStr) -> Option<PathBuf> {
+    let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    std::env::split_paths(&folders).map(|folder| folder.join(name)).find(|path| is_executable(path))
+}
