@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-use crate::AttemptId;
+use crate::{AttemptId, checksum};
 
 /// Where a unit's result is. One written straight into the staged output has only an attempt and a checksum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
@@ -39,4 +39,8 @@ impl From<Piece> for [u64; 5] {
     fn from(piece: Piece) -> Self {
         bytemuck::cast(piece)
     }
+}
+/// Changes when the content of any of the pieces does.
+pub fn digest(pieces: &[Piece]) -> u64 {
+    pieces.iter().fold(1, |digest, piece| checksum(digest, bytemuck::bytes_of(&[piece.size, piece.checksum])))
 }

@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use marla_common::piece::digest;
 use marla_common::stage::{INDEX, Stage, UNPACK};
 use marla_common::{Result, checksum, lock};
 use marla_splitter::{Cutter, Indexing, Sources, contents, segments};
 use marla_storage::input::ReadAt;
 use marla_storage::job_dir;
-use marla_storage::piece::{Pieces, digest};
+use marla_storage::piece::Pieces;
 
 use super::detail::Detail;
 use super::round::Round;

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use marla_common::piece::digest;
 use marla_common::{Result, Unit, UnitSet, checksum};
 use marla_splitter::Cutter;
 use marla_storage::fs;
-use marla_storage::piece::{Pieces, digest};
+use marla_storage::piece::Pieces;
 use marla_storage::spec::JobSpec;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use marla_common::piece::Piece;
+use marla_common::piece::{Piece, digest};
 use marla_common::stage::{Role, Stage};
 use marla_common::{Result, Unit};
 use marla_dependencies::Roots;
 use marla_job_traits::{FirstRelease, Plan, PlanContext, Step};
 use marla_splitter::{Found, Reading, Survey, describe_range};
-use marla_storage::piece::{Pieces, digest};
+use marla_storage::piece::Pieces;
 use marla_storage::spec::JobSpec;
 
 use super::cutting::Cutting;

@@ -5,13 +5,14 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use marla_common::piece::digest;
 use marla_common::stage::{MAP, REDUCE, Role, Stage, VERIFY};
 use marla_common::{Error, IoContext, Result, StageIndex, Unit, UnitSet, checksum, lock};
 use marla_job_traits::{PlanContext, Step};
 use marla_shuffle::Ranges;
 use marla_splitter::{Cutter, Survey};
 use marla_storage::input::ReadAt;
-use marla_storage::piece::{Pieces, digest};
+use marla_storage::piece::Pieces;
 use marla_storage::spec::JobSpec;
 
 use super::assemble::Arrangement;

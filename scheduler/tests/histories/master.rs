@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use marla_common::piece::Piece;
+use marla_common::piece::{Piece, digest};
 use marla_common::stage::{MAP, Role};
 use marla_common::{Epoch, NodeId, StageIndex, Unit, UnitSet};
 use marla_scheduler::{Action, Event, PlanRequest, PlannedStage, Scheduler};
-use marla_storage::piece::digest;
 use rand::Rng;
 
 use crate::scenario::truth;

@@ -17,11 +17,6 @@ pub use write::{AttemptFile, PieceWriter};
 const _: () =
     assert!(cfg!(target_endian = "little"), "indexes and manifests are stored as they lie in memory");
 
-/// Changes when the content of any of the pieces does.
-pub fn digest(pieces: &[Piece]) -> u64 {
-    pieces.iter().fold(1, |digest, piece| checksum(digest, bytemuck::bytes_of(&[piece.size, piece.checksum])))
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Block {

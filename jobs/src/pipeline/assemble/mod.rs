@@ -9,12 +9,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use marla_common::piece::Piece;
+use marla_common::piece::{Piece, digest};
 use marla_common::stage::{ASSEMBLE, Stage};
 use marla_common::{IoContext, Result, Unit, checksum};
 use marla_job_traits::{PlanContext, Step};
 use marla_storage::fs::{self, BLOCK, SharedFile};
-use marla_storage::piece::{Pieces, digest};
+use marla_storage::piece::Pieces;
 use marla_storage::spec::Output;
 
 pub use execute::executor;
