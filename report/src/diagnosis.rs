@@ -152,7 +152,7 @@ mod tests {
                 (end, json!({"event": "ended", "attempt": task, "outcome": "done"})),
             ]);
         }
-        let units = crate::events::UnitTimes::default();
+        let units = marla_common::events::UnitTimes::default();
         events.extend([
             json!({"event": "timed", "node": 0, "cores": {"computing": 20.0 * busy}, "stage": 0, "units": units}),
             json!({"event": "over", "status": "succeeded"}),
