@@ -17,6 +17,7 @@ mod console;
 mod exit;
 mod jobs;
 mod launch;
+mod logging;
 mod machine;
 mod run_options;
 mod rust_jobs;
@@ -52,6 +53,11 @@ fn parse(arguments: Vec<std::ffi::OsString>) -> std::result::Result<Command, Fai
 }
 
 fn execute(command: Command) -> std::result::Result<(), Failure> {
+    // A worker starts its own log, once it knows its name.
+    if !matches!(command, Command::Worker(_)) {
+        let filter = marla_storage::system::variable(marla_common::log_line::VARIABLE);
+        logging::start(filter, "master").map_err(Failure::before_start)?;
+    }
     match command {
         Command::Demo => commands::demo::run(),
         Command::Gen(generator) => commands::generate::run(generator),

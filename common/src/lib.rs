@@ -12,6 +12,7 @@ pub mod events;
 pub mod fault;
 pub mod ids;
 pub mod item_files;
+pub mod log_line;
 pub mod name_ranges;
 pub mod options;
 pub mod piece;

@@ -11,8 +11,8 @@ use clap::{Args, value_parser};
 use marla_common::options::MOST_CORES;
 use marla_common::text::parse_time;
 use marla_common::wire::{self, Build, Hello, Launched};
-use marla_common::{Epoch, IoContext};
-use marla_storage::system::{program_checksum, raise_open_files_limit, restore_open_files_limit};
+use marla_common::{Epoch, IoContext, log_line};
+use marla_storage::system::{program_checksum, raise_open_files_limit, restore_open_files_limit, variable};
 use marla_worker::Worker;
 use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
 use tokio::signal::unix::SignalKind;
@@ -21,7 +21,7 @@ use super::block_on;
 use super::signals::caught;
 use crate::exit::{self, Failure};
 use crate::launch::OWN_WORDS;
-use crate::{console, machine, rust_jobs};
+use crate::{console, logging, machine, rust_jobs};
 
 #[derive(Args)]
 pub struct WorkerArgs {
@@ -52,6 +52,9 @@ pub struct WorkerArgs {
     /// Leave when standard input closes.
     #[arg(long, hide = true)]
     tethered: bool,
+    /// The master's MARLA_LOG, since ssh and batch systems may not pass the environment on.
+    #[arg(long, hide = true)]
+    log: Option<String>,
 }
 
 fn parse_local(text: &str) -> Result<[u32; 4], String> {
@@ -89,6 +92,8 @@ pub fn run(args: WorkerArgs) -> Result<(), Failure> {
     // Its launcher asked Slurm for all that the job has on this node.
     let given_cores = args.cores.or(args.launched.and(machine::slurm_cores()));
     let name = args.name.clone().unwrap_or_else(machine::node_name);
+    let log_filter = args.log.or_else(|| variable(log_line::VARIABLE));
+    logging::start(log_filter, format_args!("worker {name}")).map_err(Failure::before_start)?;
     let label = match () {
         () if is_local => OWN_WORDS.to_owned(),
         // srun and Slurm's logs mix the words of all nodes.

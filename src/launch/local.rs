@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use marla_common::cluster::Cluster;
-use marla_common::{Error, IoContext, Result, defaults};
+use marla_common::{Error, IoContext, Result, defaults, log_line};
 use marla_storage::input::InputFile;
 use marla_storage::system::{open_files_limit_at_start, own_program};
 use rustix::process::{Pid, Signal, kill_process};
@@ -167,7 +167,7 @@ async fn relay(stderr: Option<ChildStderr>) -> LastWords {
             None => {
                 console::say(&text);
                 // Rust ends a panic or an abort with a note on backtraces.
-                if !text.is_empty() && !text.starts_with("note: ") {
+                if !text.is_empty() && !text.starts_with("note: ") && !text.starts_with(log_line::PREFIX) {
                     words.line = Some(text);
                 }
             }

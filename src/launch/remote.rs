@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use marla_common::text::{first_few, time};
-use marla_common::{Error, IoContext, Result};
-use marla_storage::system::{in_path, is_executable, own_program};
+use marla_common::{Error, IoContext, Result, log_line};
+use marla_storage::system::{in_path, is_executable, own_program, variable};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
@@ -65,7 +65,8 @@ impl Remote {
         let Launch { dir, epoch, patience, .. } = &self.launch;
         let flags = [format!("--launched={}", epoch.0), format!("--wait={}ms", patience.as_millis())];
         let start = [own_program()?.into(), "worker".into(), dir.path().into()];
-        Ok(start.into_iter().chain(flags.map(OsString::from)).collect())
+        let log = variable(log_line::VARIABLE).map(|filter| format!("--log={filter}"));
+        Ok(start.into_iter().chain(flags.into_iter().chain(log).map(OsString::from)).collect())
     }
 
     pub async fn closing(&self) {
@@ -111,7 +112,9 @@ impl Remote {
             }
             let Some(mut lines) = stderr.map(|stderr| BufReader::new(stderr).split(b'\n')) else { return };
             while let Ok(Some(line)) = lines.next_segment().await {
-                if !line.trim_ascii().is_empty() && !self.launch.master.is_closing() {
+                if line.starts_with(log_line::PREFIX.as_bytes()) {
+                    crate::console::say(&String::from_utf8_lossy(line.trim_ascii()));
+                } else if !line.trim_ascii().is_empty() && !self.launch.master.is_closing() {
                     self.say(&format!("{label}{}", String::from_utf8_lossy(line.trim_ascii())));
                 }
             }
