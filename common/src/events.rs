@@ -2,14 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::causes::{Departure, StrikeReason};
 use crate::core_time::CoreTime;
 use crate::counters::Counters;
 use crate::{AttemptId, Error, NodeId, Result, StageIndex, TaskId, Unit};
 
 pub const VERSION: u32 = 1;
-
-/// The cause of `Left` for a worker that got SIGTERM, as at the end of an allocation.
-pub const ASKED_TO_STOP: &str = "its worker was asked to stop";
 
 /// The records of a stored log, without the lines that a crash has damaged.
 pub fn read_log(log: &[u8]) -> Result<impl Iterator<Item = Record>> {
@@ -19,8 +17,18 @@ pub fn read_log(log: &[u8]) -> Result<impl Iterator<Item = Record>> {
         Some(LogEvent::Started { version, .. }) if version > VERSION => {
             Err(Error::later_format("the job's event log", version, VERSION))
         }
-        _ => Ok(records),
+        _ => Ok(records.map(with_typed_reason)),
     }
+}
+
+/// The first release logged the cause of a departure only as a sentence. Reports need one of those causes as a type.
+fn with_typed_reason(mut record: Record) -> Record {
+    if let LogEvent::Left { reason: reason @ None, cause, .. } = &mut record.log_event
+        && cause == "its worker was asked to stop"
+    {
+        *reason = Some(Departure::AskedToStop);
+    }
+    record
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,7 +92,7 @@ impl UnitTimes {
         self.longest = self.longest.max(more.longest);
     }
 
-    /// The mean without the longest, which may be long by its own nature; if enough are left to tell.
+    /// The mean time without the longest unit, which may simply have had more to do. `None` for too few units.
     pub fn usual(&self) -> Option<f64> {
         (self.count >= 3).then(|| (self.seconds - self.longest) / (self.count - 1) as f64)
     }
@@ -107,7 +115,7 @@ pub enum LogEvent {
         policy: String,
         emulated: bool,
         faults: Vec<String>,
-        /// As it would be typed again.
+        /// The job's command line, quoted so that it can be typed again.
         #[serde(default)]
         command: String,
     },
@@ -139,6 +147,8 @@ pub enum LogEvent {
     Left {
         node: NodeId,
         lost: bool,
+        /// `None` only in logs of the first release.
+        reason: Option<Departure>,
         cause: String,
     },
     Assigned {
@@ -187,6 +197,8 @@ pub enum LogEvent {
         node: NodeId,
         strikes: u32,
         blacklisted: bool,
+        /// `None` only in logs of the first release.
+        reason: Option<StrikeReason>,
         cause: String,
     },
     /// A blacklisted node has passed its trial, and has no strikes now.
@@ -198,7 +210,7 @@ pub enum LogEvent {
         nodes: u32,
         cause: String,
     },
-    /// If it has not `recovered`, it has lasted too long, and failures count again.
+    /// If `recovered` is false, the outage has lasted too long, and failures count against units again.
     OutageEnded {
         recovered: bool,
     },
@@ -230,4 +242,25 @@ pub enum LogEvent {
         status: JobStatus,
         error: Option<String>,
     },
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_of_the_first_release_still_tells_which_workers_were_asked_to_stop() {
+        let log = br#"{"at":1.0,"event":"left","node":0,"lost":false,"cause":"its worker was asked to stop"}
+{"at":2.0,"event":"left","node":1,"lost":false,"cause":"the job ended"}
+{"at":3.0,"event":"struck","node":1,"strikes":1,"blacklisted":false,"cause":"it failed"}"#;
+        let events: Vec<_> = read_log(log).unwrap().map(|record| record.log_event).collect();
+        assert!(matches!(
+            events[..],
+            [
+                LogEvent::Left { reason: Some(Departure::AskedToStop), .. },
+                LogEvent::Left { reason: None, .. },
+                LogEvent::Struck { reason: None, .. }
+            ]
+        ));
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! It never reads or writes a file, and makes no scheduling decision. Internal to marla: any release may change it.
 
+pub mod causes;
 pub mod cluster;
 pub mod contact;
 pub mod core_time;

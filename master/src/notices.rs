@@ -37,9 +37,11 @@ impl State {
                     (first_map == Some(stage.index()), &self.stages[stage.index()].stage);
                 is_first_map.then(|| self.too_few_units(stage.units, stage.may_skip))?
             }
-            LogEvent::Left { node, lost: true, cause } => Some(format!("lost {}: {cause}", self.name(*node))),
+            LogEvent::Left { node, lost: true, cause, .. } => {
+                Some(format!("lost {}: {cause}", self.name(*node)))
+            }
             LogEvent::Left { node, cause, .. } => Some(format!("{} left: {cause}", self.name(*node))),
-            LogEvent::Struck { node, strikes, blacklisted, cause } => {
+            LogEvent::Struck { node, strikes, blacklisted, cause, .. } => {
                 let (limit, name) = (self.planner.job.options.rules.strikes, self.name(*node));
                 let strike = format!("strike {strikes} of {limit} for {name}: {}", cause.lines().next()?);
                 if !blacklisted {

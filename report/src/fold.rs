@@ -212,7 +212,7 @@ impl Fold {
             LogEvent::Ended { attempt, outcome, cause } => {
                 self.end_attempt(at, *attempt, *outcome, cause.as_deref())?
             }
-            LogEvent::Struck { node, strikes, blacklisted, cause } => {
+            LogEvent::Struck { node, strikes, blacklisted, cause, .. } => {
                 let node = self.node(*node)?;
                 (node.strikes, node.blacklisted) = (*strikes, *blacklisted);
                 node.strike_causes.push(cause.clone());

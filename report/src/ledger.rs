@@ -4,8 +4,9 @@
 
 use std::collections::BTreeMap;
 
+use marla_common::causes::Departure;
 use marla_common::core_time::CoreTime;
-use marla_common::events::{ASKED_TO_STOP, LogEvent, Origin, Outcome, UnitTimes};
+use marla_common::events::{LogEvent, Origin, Outcome, UnitTimes};
 use marla_common::{NodeId, StageIndex};
 
 /// What the job as a whole was doing.
@@ -121,14 +122,14 @@ impl Ledger {
                 })?;
                 self.note_most_cores();
             }
-            LogEvent::Left { node, lost, ref cause } => {
+            LogEvent::Left { node, lost, reason, .. } => {
                 let is_local = self.update(node, |node| {
                     (node.offered, node.untimed) = (0, 0.0);
                     node.is_local
                 })?;
                 let departures =
                     if is_local { &mut self.local_departures } else { &mut self.other_departures };
-                *departures += u64::from(lost || cause == ASKED_TO_STOP);
+                *departures += u64::from(lost || reason == Some(Departure::AskedToStop));
             }
             LogEvent::Struck { node, blacklisted, .. } => {
                 self.update(node, |node| node.is_blacklisted = blacklisted)?

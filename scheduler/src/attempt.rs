@@ -5,7 +5,7 @@ use std::time::Duration;
 use marla_common::wire::Assignment;
 use marla_common::{NodeId, StageIndex, Unit, UnitSet};
 
-use crate::conduct::Mark;
+use crate::conduct::RunsSnapshot;
 use crate::queue::Task;
 
 pub struct Attempt {
@@ -14,7 +14,7 @@ pub struct Attempt {
     /// Without its units, which the task has.
     pub assignment: Assignment,
     pub started: Duration,
-    pub mark: Mark,
+    pub runs_at_start: RunsSnapshot,
     /// Its units may kill their worker, so the node runs nothing beside them.
     pub is_isolated: bool,
     /// The units that it has neither reported nor given up.

@@ -1,14 +1,17 @@
-//! Carrying out verdicts: strikes, the blacklist, and the trials by which a node returns from it.
+//! Carries out the fault tracker's verdicts: logs strikes, and keeps work from blacklisted nodes.
+//!
+//! Under the fair rule a blacklisted node is given a single unit now and then, its trial. If it finishes that, it returns.
 
 use std::time::Duration;
 
+use marla_common::causes::Departure;
 use marla_common::events::LogEvent;
 use marla_common::options::StrikeRule;
 use marla_common::stage::Role;
 use marla_common::{NodeId, StageIndex};
 
 use crate::Action;
-use crate::conduct::Standing;
+use crate::conduct::{Standing, StrikeCause};
 use crate::fault_tracker::Verdict;
 use crate::machine::Scheduler;
 
@@ -21,7 +24,7 @@ impl Scheduler {
         self.nodes[node].standing >= Standing::Trial
     }
 
-    /// Blacklisted with no way back, so that its worker is sent away.
+    /// Whether the node is blacklisted and will get no trial. Its worker is then sent away.
     pub fn is_banned(&self, node: NodeId) -> bool {
         self.is_blacklisted(node)
             && (self.rules.strike_rule == StrikeRule::Paper || self.tracker.conduct(node).strikes.was_caught)
@@ -37,7 +40,7 @@ impl Scheduler {
             self.remember_strikes(node);
             if self.is_banned(node) {
                 if self.nodes[node].connected {
-                    self.dismiss(node, "it was blacklisted");
+                    self.dismiss(node, Departure::Blacklisted);
                 }
             } else if is_struck && self.is_blacklisted(node) {
                 for id in self.nodes[node].attempts.clone() {
@@ -49,8 +52,15 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn log_strike(&mut self, node: NodeId, strikes: u32, cause: String) {
-        self.log(LogEvent::Struck { node, strikes, blacklisted: strikes >= self.rules.strikes, cause });
+    pub(crate) fn log_strike(&mut self, node: NodeId, strikes: u32, cause: StrikeCause) {
+        let blacklisted = strikes >= self.rules.strikes;
+        self.log(LogEvent::Struck {
+            node,
+            strikes,
+            blacklisted,
+            reason: Some(cause.reason),
+            cause: cause.sentence,
+        });
     }
 
     fn remember_strikes(&mut self, id: NodeId) {
@@ -69,7 +79,8 @@ impl Scheduler {
         self.nodes.update(id, |node| node.standing = standing);
         self.should_dispatch = true;
         if standing == Standing::Probation && self.rules.strike_rule == StrikeRule::Fair {
-            // It waits for its peers to do some runs, and what was dealt out to it may be all that is left.
+            // The node now waits until its peers have done some runs. The tasks that were set aside for it may be all
+            // the work that is left, so the peers must be able to take them.
             for stage in self.stages.iter_mut().filter(|stage| stage.role != Role::Pinned) {
                 while let Some(task) = stage.queue.take_bound(id) {
                     stage.queue.give_back(task);
@@ -83,13 +94,15 @@ impl Scheduler {
         self.nodes[node].next_trial.saturating_sub(self.now)
     }
 
+    /// Sets the time of the node's next trial.
     pub(crate) fn await_trial(&mut self, id: NodeId) {
         let pause = FIRST_TRIAL.saturating_mul(2u32.saturating_pow(self.nodes[id].trials)).min(LONGEST_PAUSE);
         let due = self.now + pause;
         self.nodes.update(id, |node| node.next_trial = due);
     }
 
-    /// A trial's failure is charged to nobody, and tells nothing unless the unit is likely to be sound.
+    /// Gives a blacklisted node one unit, if its trial is due. The unit should be one that has never failed, since
+    /// otherwise a failure would say nothing about the node. A failed trial costs the unit no attempt.
     pub(crate) fn try_blacklisted(&mut self, node: NodeId, index: StageIndex) {
         let (is_needed, trials) = (self.nodes.admitted() == 0, self.nodes[node].trials);
         let stage = &mut self.stages[index.index()];
@@ -110,7 +123,7 @@ impl Scheduler {
         self.assign(node, index, task);
     }
 
-    /// The node has finished a unit.
+    /// Called when the node has finished a unit. If that was its trial, it leaves the blacklist.
     pub(crate) fn pass_trial(&mut self, node: NodeId) {
         if self.nodes[node].standing == Standing::Trial && !self.is_banned(node) {
             self.tracker.conduct_mut(node).readmit();
@@ -119,7 +132,7 @@ impl Scheduler {
         }
     }
 
-    /// An attempt of the node has ended.
+    /// Called when an attempt of the node has ended. If the node is still on trial, it has failed, and waits for the next.
     pub(crate) fn end_trial(&mut self, node: NodeId) {
         if std::mem::take(&mut self.tracker.conduct_mut(node).is_on_trial) {
             self.update_standing(node);

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use marla_common::causes::StrikeReason;
 use marla_common::options::StrikeRule;
 
 use crate::Strikes;
 use crate::evidence::{Comparison, Tally};
 
 /// How many of a node's latest failures are compared with its peers' runs.
-const LAPSES_KEPT: usize = 32;
+const PROVEN_FAILURES_KEPT: usize = 32;
 /// A node on probation waits for up to this many of its peers' runs, for each failure in its streak.
 const REST_RUNS: f64 = 10.0;
-/// This many failed attempts in a row need no statistics, unless the peers fail a third of their runs themselves.
+/// This many failed attempts in a row are evidence enough, unless the peers fail a third of their runs themselves.
 const LONG_ROW: usize = 9;
 
 /// From most to least trusted.
@@ -28,29 +29,37 @@ pub enum Standing {
     Blacklisted,
 }
 
-/// The tallies at one moment. Two marks give the runs in between.
+/// What a strike is for, as a type and as the sentence that the user reads.
+#[derive(Debug, PartialEq)]
+pub struct StrikeCause {
+    pub reason: StrikeReason,
+    pub sentence: String,
+}
+
+/// The runs of a node and of its peers up to some moment. The difference of two snapshots is the runs in between.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Mark {
+pub struct RunsSnapshot {
     pub own: Tally,
     pub peers: Tally,
 }
 
-impl Mark {
+impl RunsSnapshot {
+    /// Orders snapshots in time, since the count of runs only grows.
     fn time(self) -> u64 {
         self.own.runs() + self.peers.runs()
     }
 }
 
 /// A failed attempt whose units other nodes have completed.
-pub struct Lapse {
+pub struct ProvenFailure {
     /// When the attempt was given out. A comparison starts there, because a worker reports an attempt's failures
     /// together, after its successes, which would make them look like a streak.
-    pub mark: Mark,
+    pub at_start: RunsSnapshot,
     /// When the last of its units was completed.
-    pub proven: Mark,
+    pub at_proof: RunsSnapshot,
     pub runs: u64,
-    /// Taken when it becomes a strike.
-    pub cause: Option<String>,
+    /// `None` once the failure has become a strike.
+    pub cause: Option<StrikeCause>,
 }
 
 #[derive(Default)]
@@ -62,14 +71,15 @@ pub struct Conduct {
     pub unjudged_runs: u64,
     /// Its failures since it last succeeded.
     pub recent: Vec<u64>,
-    /// How many of those were of a unit that had never failed before. Failing what others failed says little.
+    /// How many of those were of a unit that had never failed before. A unit that has also failed elsewhere says
+    /// little about this node.
     pub streak: u32,
-    /// The failures of the streak that it waits to hear of.
+    /// The failures of the streak that must be judged before its probation ends.
     pub awaited: BTreeSet<u64>,
-    /// Until the job has this many successes.
+    /// It gets no new work until the job has this many successes, so that there are runs to compare it with.
     pub rests_until: Option<u64>,
-    /// Oldest mark first.
-    pub lapses: Vec<Lapse>,
+    /// In the order in which their attempts were given out.
+    pub proven: Vec<ProvenFailure>,
 }
 
 impl Conduct {
@@ -100,7 +110,8 @@ impl Conduct {
         self.recent.push(failure);
     }
 
-    /// The more often `all` nodes fail, the more of their runs it takes to tell this one from them.
+    /// Adds a failure to the streak. `all` counts the runs of every node. The more often the peers fail, the more of
+    /// their runs are needed to tell this node from them, and so the longer it rests.
     pub fn extend_streak(&mut self, failure: u64, all: Tally, limit: u32) {
         self.streak += 1;
         self.awaited.insert(failure);
@@ -109,8 +120,8 @@ impl Conduct {
         self.rests_until = (self.streak >= limit).then_some(all.succeeded + runs as u64);
     }
 
-    /// Another node has failed the same unit, so it is probably the data's fault, and may not be judged for long.
-    /// That is no reason to keep this node waiting, unless its streak is long.
+    /// Another node has failed the same unit, so the data is probably at fault, and the judgement may be a long time
+    /// coming. This node does not wait for it, unless its streak is long.
     pub fn on_failure_shared(&mut self, failure: u64, limit: u32) {
         if self.streak < limit.saturating_mul(2) {
             self.awaited.remove(&failure);
@@ -138,50 +149,57 @@ impl Conduct {
     /// Whether it keeps failing although peers have completed what it failed. No outage explains that.
     pub fn has_own_trouble(&self) -> bool {
         self.streak > 0
-            && self.lapses.iter().filter(|it| it.mark.own.succeeded == self.tally.succeeded).count() > 1
+            && self.proven.iter().filter(|it| it.at_start.own.succeeded == self.tally.succeeded).count() > 1
     }
 
     /// It has passed its trial, and starts anew.
     pub fn readmit(&mut self) {
         (self.strikes.count, self.is_on_trial) = (0, false);
-        self.lapses.clear();
+        self.proven.clear();
     }
 
-    pub fn add_lapse(&mut self, lapse: Lapse) {
-        let place = self.lapses.partition_point(|other| other.mark.time() <= lapse.mark.time());
-        self.lapses.insert(place, lapse);
-        self.lapses.drain(..self.lapses.len().saturating_sub(LAPSES_KEPT));
+    pub fn add_proven_failure(&mut self, failure: ProvenFailure) {
+        let place = self.proven.partition_point(|other| other.at_start.time() <= failure.at_start.time());
+        self.proven.insert(place, failure);
+        self.proven.drain(..self.proven.len().saturating_sub(PROVEN_FAILURES_KEPT));
     }
 
-    /// If the runs since any of its lapses point at the node, all lapses from that one on are strikes. Returns the causes
-    /// of the new ones. `unjudged` is how many of the peers' failed runs are in no tally yet.
-    pub fn take_strikes(&mut self, now: Mark, unjudged: u64, limit: u32) -> Vec<String> {
+    /// Compares the node with its peers from each of its proven failures on. If one comparison points at the node, that
+    /// failure and all later ones are strikes. Returns the causes of the new strikes.
+    /// `unjudged` is how many of the peers' failed runs are in no tally yet.
+    pub fn take_strikes(&mut self, now: RunsSnapshot, unjudged: u64, limit: u32) -> Vec<StrikeCause> {
         let occasions = now.peers.failed + unjudged;
         let since = |first: usize| {
-            let (lapses, mark) = (&self.lapses[first..], self.lapses[first].mark);
-            let own =
-                Tally { failed: lapses.iter().map(|lapse| lapse.runs).sum(), ..now.own.without(mark.own) };
-            let peers = now.peers.without(mark.peers);
+            let (proven, at_start) = (&self.proven[first..], self.proven[first].at_start);
+            let own = Tally {
+                failed: proven.iter().map(|failure| failure.runs).sum(),
+                ..now.own.without(at_start.own)
+            };
+            let peers = now.peers.without(at_start.peers);
             let comparison = Comparison { own, peers: Tally { failed: peers.failed + unjudged, ..peers } };
-            // A small job has too few runs to be sure by, but this much is plain.
-            let only_it_fails = occasions == 0 && own.succeeded == 0 && lapses.len() >= limit as usize;
-            // One of the row may have been a bad item's.
+            // A small job has too few runs for statistics. It is enough that this node always fails and no other does.
+            let only_it_fails = occasions == 0 && own.succeeded == 0 && proven.len() >= limit as usize;
+            // One failure of the row may stay unproven, because its unit was bad.
             let is_long_row = self.recent.len() >= LONG_ROW
                 && own.succeeded == 0
-                && lapses.len() >= LONG_ROW - 1
+                && proven.len() >= LONG_ROW - 1
                 && now.peers.share() < 1.0 / 3.0;
             // A short outage hits only the nodes that happen to start runs in it. So a node that used to work must have
             // failed again after a peer had shown that the trouble was over.
-            let persists =
-                mark.own.succeeded == 0 || lapses[lapses.len() - 1].mark.time() >= lapses[0].proven.time();
+            let persists = at_start.own.succeeded == 0
+                || proven[proven.len() - 1].at_start.time() >= proven[0].at_proof.time();
             (persists && (only_it_fails || is_long_row || comparison.points_at_node(occasions)))
                 .then_some((first, comparison))
         };
-        let Some((first, comparison)) = (0..self.lapses.len()).find_map(since) else { return Vec::new() };
-        let with_evidence = |cause: String| {
-            let (line, rest) = cause.split_at(cause.find('\n').unwrap_or(cause.len()));
-            format!("{line} ({comparison}){rest}")
+        let Some((first, comparison)) = (0..self.proven.len()).find_map(since) else { return Vec::new() };
+        let with_evidence = |StrikeCause { reason, sentence }| {
+            let (line, rest) = sentence.split_at(sentence.find('\n').unwrap_or(sentence.len()));
+            StrikeCause { reason, sentence: format!("{line} ({comparison}){rest}") }
         };
-        self.lapses[first..].iter_mut().filter_map(|lapse| lapse.cause.take()).map(with_evidence).collect()
+        self.proven[first..]
+            .iter_mut()
+            .filter_map(|failure| failure.cause.take())
+            .map(with_evidence)
+            .collect()
     }
 }

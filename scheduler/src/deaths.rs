@@ -4,16 +4,17 @@
 //! each of those units before it starts it. Units that were running at two deaths then run in ever smaller groups, on
 //! nodes that run nothing else, until the one at fault is alone. The others lose no attempts on the way.
 
+use marla_common::causes::Departure;
 use marla_common::events::Outcome;
 use marla_common::{Error, NodeId, StageIndex, Unit};
 
 use crate::attempt::Attempt;
 use crate::conduct::Standing;
-use crate::fault_tracker::Mishap;
+use crate::fault_tracker::FailureKind;
 use crate::machine::{Phase, Scheduler};
 use crate::{Action, Deaths};
 
-/// One death may be the node's doing, even if the unit ran alone.
+/// A unit is given up only after it has killed this many workers while it ran alone. One death may be the node's fault.
 const DEATHS_ALONE: u32 = 2;
 
 impl Deaths {
@@ -30,48 +31,45 @@ impl Deaths {
 }
 
 impl Scheduler {
-    /// The node's worker is gone without a word. That is one failure, charged to the units that were running.
-    pub(crate) fn lose(&mut self, node: NodeId, cause: &str) {
+    /// The node's worker has gone without a last report. That counts as one failure of the units that were running.
+    pub(crate) fn lose(&mut self, node: NodeId, reason: Departure) {
         if !self.nodes[node].connected {
             return;
         }
         if self.phase == Phase::Halted {
-            return self.dismiss(node, "the job ended");
+            return self.dismiss(node, Departure::JobEnded);
         }
-        let charged = self.charge_loss(node, cause);
+        let cause = reason.to_string();
+        let charged = self.charge_loss(node, &cause);
         for id in self.nodes[node].attempts.clone() {
             let units = charged.as_ref().filter(|(stage, _)| *stage == self.attempts[&id].stage());
-            self.end_attempt(
-                id,
-                Outcome::Lost,
-                Some(cause.to_owned()),
-                units.map_or(&[], |(_, units)| units),
-            );
+            self.end_attempt(id, Outcome::Lost, Some(cause.clone()), units.map_or(&[], |(_, units)| units));
         }
-        self.disconnect(node, true, cause);
+        self.disconnect(node, reason);
     }
 
+    /// Records the loss as a failure of the node, and returns the units that are charged with it.
     fn charge_loss(&mut self, id: NodeId, cause: &str) -> Option<(StageIndex, Vec<Unit>)> {
         let node = &self.nodes[id];
         let busy = || node.attempts.iter().map(|id| &self.attempts[id]).filter(|a| !a.open.is_empty());
         let oldest = busy().next()?;
         self.had_stragglers = true;
-        let (stage, mark) = (oldest.stage(), oldest.mark);
+        let (stage, at_start) = (oldest.stage(), oldest.runs_at_start);
         let may_have_run =
             |a: &Attempt| if a.assignment.announces { a.running.len() as u64 } else { a.open.len() };
         let is_alone = busy().map(may_have_run).sum::<u64>() == 1;
         let mut units: Vec<_> =
             busy().filter(|a| a.stage() == stage).flat_map(|a| a.running.clone()).collect();
         let were_running = !units.is_empty();
-        // With nothing known to run, the next unit stands in.
+        // If no unit was known to be running, the node is judged by the one that it would have started next.
         units.extend(oldest.open.first().filter(|_| !were_running));
         units.retain(|&unit| !self.stages[stage.index()].settled.contains(unit));
         if node.standing == Standing::Trial {
             return None;
         }
         let cause = format!("{} was lost: {cause}", node.name);
-        // No verdict on a failure that is just being recorded sends a node away.
-        let verdicts = self.tracker.on_failed(id, Mishap::Loss(mark), stage, &units, cause.clone());
+        // Recording a failure gives no strikes, so these verdicts can only change standings.
+        let verdicts = self.tracker.on_failed(id, FailureKind::Loss(at_start), stage, &units, cause.clone());
         verdicts.iter().for_each(|verdict| self.update_standing(verdict.node));
         for &unit in units.iter().filter(|_| were_running) {
             self.count_death(stage, unit, is_alone, &cause);
@@ -84,9 +82,9 @@ impl Scheduler {
         history.deaths.all = history.deaths.all.saturating_add(1);
         history.deaths.alone = history.deaths.alone.saturating_add(is_alone.into());
         let (deaths, limit) = (history.deaths, self.rules.attempts);
-        let is_spent = deaths.all.saturating_add(history.used_attempts) >= limit;
+        let is_out_of_attempts = deaths.all.saturating_add(history.used_attempts) >= limit;
         self.actions.push(Action::RememberDeaths { stage, unit, deaths });
-        if is_alone && is_spent && deaths.alone >= DEATHS_ALONE.min(limit) {
+        if is_alone && is_out_of_attempts && deaths.alone >= DEATHS_ALONE.min(limit) {
             let error = Error::failed(format!("it kills its worker, even when it runs alone ({cause})")).hint(
                 "try it by hand, and watch how much memory it takes and whether it sends signals to its parent",
             );
@@ -94,7 +92,7 @@ impl Scheduler {
         }
     }
 
-    /// The most that any of these units has been through.
+    /// The highest counts of deaths among these units.
     pub(crate) fn deaths_of(&self, stage: StageIndex, units: &[Unit]) -> Deaths {
         let each = units.iter().map(|&unit| self.tracker.history(stage, unit).deaths);
         each.fold(Deaths::default(), |a, b| Deaths { all: a.all.max(b.all), alone: a.alone.max(b.alone) })
@@ -105,7 +103,7 @@ impl Scheduler {
         self.nodes[node].attempts.iter().any(|id| self.attempts[id].is_isolated)
     }
 
-    /// Takes up the search where an earlier master left it.
+    /// Restores the counts that an earlier master journalled, so that a resumed job does not begin the search again.
     pub(crate) fn recall_deaths(&mut self, stage: StageIndex, known: Vec<(Unit, Deaths)>) {
         for (unit, deaths) in known {
             let queue = &mut self.stages[stage.index()].queue;

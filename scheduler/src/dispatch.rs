@@ -257,7 +257,7 @@ impl Scheduler {
         let (open, running, started) = (task.units.clone(), Vec::new(), self.now);
         let state = Attempt {
             node: id,
-            mark: self.tracker.mark(id),
+            runs_at_start: self.tracker.snapshot(id),
             is_isolated: self.deaths_of(stage, &task.charged).call_for_isolation()
                 && self.nodes[id].attempts.len() == 1,
             long_runs: Vec::new(),

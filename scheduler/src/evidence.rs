@@ -1,16 +1,16 @@
 //! Whether a node fails clearly more than its peers do at the same time.
 //!
-//! Only failures of sound units count: those that some node has completed since. A bad item says nothing of a node.
+//! Only failures of sound units count: those that some node has completed since. A bad item says nothing about a node.
 
 use std::fmt;
 
 use marla_common::text::{counted, grouped};
 
-/// How rarely luck alone must give such a record, if it is the job's first failure that began it. Every further
-/// failure in the job is one more occasion for a run of bad luck, so the bound is divided by their number.
-const MOST_LUCK: f64 = 0.01;
+/// A node is blamed only if a healthy one would do as badly with at most this probability. Every failure in the job
+/// starts another comparison that might come out badly by chance, so the bound is divided by their number.
+const SIGNIFICANCE: f64 = 0.01;
 /// A node that fails less than one run in this many is worth keeping, however well its peers do.
-const LEAST_SHARE: u64 = 5;
+const TOLERATED_ONE_IN: u64 = 5;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
@@ -42,18 +42,19 @@ pub struct Comparison {
 impl Comparison {
     /// `occasions` is how many runs the peers have failed in the whole job.
     pub fn points_at_node(self, occasions: u64) -> bool {
-        self.own.failed * LEAST_SHARE >= self.own.runs()
+        self.own.failed * TOLERATED_ONE_IN >= self.own.runs()
             && self.own.share() >= 2.0 * self.peers.share()
-            && self.luck() * (occasions + 1) as f64 <= MOST_LUCK
+            && self.p_value() * (occasions + 1) as f64 <= SIGNIFICANCE
     }
 
     /// The chance that a node like its peers would do as badly, by Fisher's exact test. The first failure is left out,
     /// since the comparison starts with it by choice.
-    fn luck(self) -> f64 {
+    fn p_value(self) -> f64 {
         let Some(failed) = self.own.failed.checked_sub(1) else { return 1.0 };
         let runs = self.own.runs() - 1;
         let (bad, good) = (self.peers.failed as f64 + 1.0, self.peers.succeeded as f64);
-        // From the chance that all its runs fail, down to that of as many as did. In logarithms, which cannot underflow.
+        // Sums the probabilities of each count of failures, from all runs down to the observed count. They are kept as
+        // logarithms, which cannot underflow.
         let mut chance: f64 =
             (0..runs).map(|run| ((bad + run as f64) / (bad + good + run as f64)).ln()).sum();
         let mut sum = chance.exp();
@@ -84,12 +85,12 @@ mod tests {
     }
 
     #[test]
-    fn luck_is_fishers_one_sided_chance_without_the_first_failure() {
+    fn the_p_value_is_fishers_one_sided_one_without_the_first_failure() {
         // The lady tasting tea: three or more of four, against one of four.
-        assert!((of((4, 5), (1, 4)).luck() - 17.0 / 70.0).abs() < 1e-12);
-        assert!((of((5, 5), (0, 4)).luck() - 1.0 / 70.0).abs() < 1e-12);
-        assert!((of((1, 9), (3, 500)).luck() - 1.0).abs() < 1e-9);
-        assert!((of((3, 3), (0, 0)).luck() - 1.0).abs() < 1e-12);
+        assert!((of((4, 5), (1, 4)).p_value() - 17.0 / 70.0).abs() < 1e-12);
+        assert!((of((5, 5), (0, 4)).p_value() - 1.0 / 70.0).abs() < 1e-12);
+        assert!((of((1, 9), (3, 500)).p_value() - 1.0).abs() < 1e-9);
+        assert!((of((3, 3), (0, 0)).p_value() - 1.0).abs() < 1e-12);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use marla_common::wire::Rejection;
 use marla_common::{AttemptId, Error, ErrorKind, NodeId, StageIndex, Unit, UnitSet};
 
 use crate::Action;
-use crate::fault_tracker::{Dispute, Mishap};
+use crate::fault_tracker::{Dispute, FailureKind};
 use crate::machine::Scheduler;
 
 const DAMAGED: &str = "its result did not match its checksum";
@@ -35,7 +35,7 @@ impl Scheduler {
     /// Records one failure of the attempt's node, and takes an attempt from each of these units.
     fn charge(&mut self, id: AttemptId, failures: &[(Unit, Error)]) {
         let attempt = &self.attempts[&id];
-        let (node, stage, mark) = (attempt.node, attempt.stage(), attempt.mark);
+        let (node, stage, at_start) = (attempt.node, attempt.stage(), attempt.runs_at_start);
         let settled = &self.stages[stage.index()].settled;
         let failures: Vec<_> = failures.iter().filter(|(unit, _)| !settled.contains(*unit)).collect();
         let Some((_, first)) = failures.first() else { return };
@@ -45,7 +45,8 @@ impl Scheduler {
         if self.is_blacklisted(node) || self.is_outage(id, new as u64, &first.message) {
             return units.into_iter().for_each(|unit| self.tracker.keep_from(node, stage, unit));
         }
-        let verdicts = self.tracker.on_failed(node, Mishap::Runs(mark), stage, &units, first.message.clone());
+        let verdicts =
+            self.tracker.on_failed(node, FailureKind::Runs(at_start), stage, &units, first.message.clone());
         verdicts.iter().for_each(|verdict| self.update_standing(verdict.node));
         for (unit, error) in failures {
             if self.tracker.use_attempt(stage, *unit) >= self.rules.attempts {
@@ -137,7 +138,7 @@ impl Scheduler {
             }
         }
         for (writer, units) in by_writer {
-            let verdicts = self.tracker.on_failed(writer, Mishap::Damage, stage, &units, DAMAGED.into());
+            let verdicts = self.tracker.on_failed(writer, FailureKind::Damage, stage, &units, DAMAGED.into());
             verdicts.iter().for_each(|verdict| self.update_standing(verdict.node));
         }
         self.redo(stage, units, DAMAGED);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use marla_common::causes::Departure;
 use marla_common::events::LogEvent;
 use marla_common::options::{Policy, Quorum, Rules};
 use marla_common::piece::Piece;
@@ -107,7 +108,7 @@ impl Scheduler {
             Event::Starting(count) => self.on_starting(count),
             Event::Joined { node, slots, capacity } => self.on_joined(node, slots, capacity),
             Event::Heard { node, status } => self.on_heard(node, status),
-            Event::Disconnected { node } => self.lose(node, "its worker ended or its connection closed"),
+            Event::Disconnected { node } => self.lose(node, Departure::ConnectionClosed),
             Event::Planned { request, stage } => self.on_planned(request, stage),
             Event::Damaged { request, stage, units } => self.on_damaged(request, stage, &units),
             Event::Halted => self.phase = Phase::Halted,

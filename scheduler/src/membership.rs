@@ -1,5 +1,6 @@
 //! Nodes coming and going: the quorum, leases, and patience when none is left.
 
+use marla_common::causes::{Departure, StrikeReason};
 use marla_common::events::LogEvent;
 use marla_common::options::{Policy, Quorum};
 use marla_common::ranks::{Ranked, weight};
@@ -7,7 +8,7 @@ use marla_common::stage::Role;
 use marla_common::text::{counted, time};
 use marla_common::{Error, NodeId, StageIndex};
 
-use crate::conduct::Standing;
+use crate::conduct::{Standing, StrikeCause};
 use crate::machine::Scheduler;
 use crate::nodes::Node;
 use crate::speed::Speed;
@@ -23,7 +24,8 @@ impl Scheduler {
         self.update_standing(node);
         self.await_trial(node);
         if strikes.count > 0 {
-            self.log_strike(node, strikes.count, "strikes from before the job resumed".into());
+            let sentence = "strikes from before the job resumed".into();
+            self.log_strike(node, strikes.count, StrikeCause { reason: StrikeReason::CarriedOver, sentence });
         }
         if let Some(Ranked { rank, incapable }) = ranked {
             self.log(LogEvent::Ranked { node, rank: rank.round() as u8, incapable });
@@ -39,7 +41,7 @@ impl Scheduler {
     }
 
     pub(crate) fn on_joined(&mut self, id: NodeId, slots: u32, capacity: f64) {
-        self.lose(id, "its worker joined again");
+        self.lose(id, Departure::JoinedAgain);
         let (now, by_capacity) = (self.now, self.rules.policy == Policy::CpuRatio);
         self.nodes.update(id, |node| {
             (node.connected, node.slots, node.heard, node.sequence) = (true, slots.max(1), now, 0);
@@ -53,7 +55,7 @@ impl Scheduler {
     pub(crate) fn expire_leases(&mut self) {
         let expired = |node: &NodeId| self.nodes[*node].heard + self.rules.lease <= self.now;
         for node in self.nodes.longest_silent().take_while(expired).collect::<Vec<_>>() {
-            self.lose(node, &format!("its worker was silent for {}", time(self.rules.lease)));
+            self.lose(node, Departure::LeaseExpired(self.rules.lease));
         }
     }
 
@@ -63,20 +65,25 @@ impl Scheduler {
     }
 
     /// The node leaves, or is sent away, and is not blamed for what it held.
-    pub(crate) fn dismiss(&mut self, node: NodeId, cause: &str) {
+    pub(crate) fn dismiss(&mut self, node: NodeId, reason: Departure) {
         for id in self.nodes[node].attempts.clone() {
-            self.withdraw(id, cause);
+            self.withdraw(id, &reason.to_string());
         }
-        self.disconnect(node, false, cause);
+        self.disconnect(node, reason);
     }
 
-    pub(crate) fn disconnect(&mut self, id: NodeId, lost: bool, cause: &str) {
+    pub(crate) fn disconnect(&mut self, id: NodeId, reason: Departure) {
         self.nodes.update(id, |node| {
             (node.connected, node.wants_task, node.speed) = (false, false, Speed::default())
         });
         self.release_queued(id);
         self.should_dispatch = true;
-        self.log(LogEvent::Left { node: id, lost, cause: cause.to_owned() });
+        self.log(LogEvent::Left {
+            node: id,
+            lost: reason.is_loss(),
+            reason: Some(reason),
+            cause: reason.to_string(),
+        });
         self.actions.push(Action::Dismiss(id));
     }
 

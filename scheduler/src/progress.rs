@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use marla_common::events::{ASKED_TO_STOP, LogEvent, Origin, Outcome};
+use marla_common::causes::Departure;
+use marla_common::events::{LogEvent, Origin, Outcome};
 use marla_common::stage::Role;
 use marla_common::wire::{Cut, Finished, Progress, Status};
 use marla_common::{AttemptId, NodeId, StageIndex, Unit, UnitSet};
@@ -36,7 +37,10 @@ impl Scheduler {
             }
         }
         if status.leaving && self.nodes[id].connected {
-            self.dismiss(id, if self.phase == Phase::Halted { "the job ended" } else { ASKED_TO_STOP });
+            self.dismiss(
+                id,
+                if self.phase == Phase::Halted { Departure::JobEnded } else { Departure::AskedToStop },
+            );
         }
         self.estimate_end(id);
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use marla_common::causes::{Departure, StrikeReason};
 use marla_common::events::{LogEvent, Outcome};
 use marla_common::options::{Rules, StrikeRule};
 use marla_common::piece::Piece;
@@ -84,15 +85,18 @@ impl Oracle {
                 self.unproven.push((node, stage, units));
                 self.saw(&format!("{outcome:?}"));
             }
-            LogEvent::Left { node, cause, .. } if cause.contains("silent") => {
+            LogEvent::Left { node, reason: Some(Departure::LeaseExpired(_)), .. } => {
                 assert!(
                     listened - self.heard[node] >= rules.lease,
                     "a lease ran out while the master was not listening"
                 );
             }
-            LogEvent::Struck { node, strikes, blacklisted, cause } if !cause.contains("resumed") => {
+            LogEvent::Struck { reason: Some(StrikeReason::CarriedOver), .. } => {}
+            LogEvent::Struck { node, strikes, blacklisted, reason, cause } => {
+                let reason = reason.expect("every new strike has a reason");
+                let was_caught = matches!(reason, StrikeReason::WrongResult | StrikeReason::WrongRejection);
                 let misdeeds = self.misdeeds.get(node).map_or(0, BTreeSet::len) as u32;
-                let is_for_a_piece = cause.contains("result") || cause.contains("piece");
+                let is_for_a_piece = was_caught || reason == StrikeReason::DamagedPiece;
                 let proven = self.proven.entry(*node).or_default();
                 assert!(
                     if is_for_a_piece { misdeeds > 0 } else { *proven > 0 },
@@ -101,8 +105,7 @@ impl Oracle {
                 *proven -= u32::from(!is_for_a_piece);
                 assert_eq!(*strikes, self.strikes.insert(*node, *strikes).unwrap_or(0) + 1);
                 assert!(*strikes <= 3 && *blacklisted == (*strikes == 3));
-                self.caught
-                    .extend((cause.contains("verification") || cause.contains("was right")).then_some(*node));
+                self.caught.extend(was_caught.then_some(*node));
                 self.saw(if *blacklisted { "blacklisted" } else { "strike" });
             }
             LogEvent::Returned { node } => {

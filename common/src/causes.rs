@@ -1,0 +1,61 @@
+//! Why a node left the job, and why it got a strike. Code matches these types; people read the sentences beside them.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::time;
+
+/// Why a worker's session with the master ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Departure {
+    /// The master did not hear from the worker for this long.
+    LeaseExpired(Duration),
+    ConnectionClosed,
+    /// A new session of the same node has replaced this one.
+    JoinedAgain,
+    /// The worker got SIGTERM, as it does at the end of an allocation.
+    AskedToStop,
+    Blacklisted,
+    JobEnded,
+}
+
+impl Departure {
+    /// Whether the worker went without saying what had become of its units.
+    pub fn is_loss(self) -> bool {
+        matches!(self, Self::LeaseExpired(_) | Self::ConnectionClosed | Self::JoinedAgain)
+    }
+}
+
+impl fmt::Display for Departure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LeaseExpired(lease) => write!(f, "its worker was silent for {}", time(*lease)),
+            Self::ConnectionClosed => f.write_str("its worker ended or its connection closed"),
+            Self::JoinedAgain => f.write_str("its worker joined again"),
+            Self::AskedToStop => f.write_str("its worker was asked to stop"),
+            Self::Blacklisted => f.write_str("it was blacklisted"),
+            Self::JobEnded => f.write_str("the job ended"),
+        }
+    }
+}
+
+/// What a node got a strike for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StrikeReason {
+    /// Units failed on it, and other nodes completed them.
+    FailedUnits,
+    /// Its worker was lost with units that other nodes then completed.
+    LostWorker,
+    /// A piece that it wrote did not match its checksum.
+    DamagedPiece,
+    /// A result that it computed failed verification.
+    WrongResult,
+    /// It rejected a result that turned out to be right.
+    WrongRejection,
+    /// These are no new strikes: the node had them before the job resumed.
+    CarriedOver,
+}
