@@ -9,10 +9,9 @@ use marla_common::cluster::Cluster;
 use marla_common::options::MOST_CORES;
 use marla_lab::cluster_file::ClusterFile;
 use marla_lab::toml_file::{TomlFile, plain};
+use marla_launch::{Host, hosts_in};
 use serde::Deserialize;
 use toml::{Spanned, Table, Value};
-
-use crate::launch::{Host, hosts_in};
 
 pub enum Described {
     Emulated(Cluster),

@@ -9,6 +9,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory};
 use marla_common::{Error, Result};
 use marla_lab::toml_file::TomlFile;
+use marla_launch::LAUNCHER_GROUP;
 use toml::{Spanned, Value};
 
 use crate::cli::Cli;
@@ -36,15 +37,22 @@ fn flags_from(file: &TomlFile, command: &Command, given: &ArgMatches) -> Result<
     for (key, value) in file.parse::<BTreeMap<Spanned<String>, Value>>()? {
         let (arg, written) =
             flags_for(command, key.get_ref(), &value).map_err(|error| file.blame(key.span().start, error))?;
-        let conflicts = |a: &Arg, b: &Arg| command.get_arg_conflicts_with(a).contains(&b);
-        let mut rivals = command
-            .get_arguments()
-            .filter(|other| *other == arg || conflicts(arg, other) || conflicts(other, arg));
+        let mut rivals =
+            command.get_arguments().filter(|other| *other == arg || are_rivals(command, arg, other));
         if !rivals.any(is_given) {
             flags.extend(written.into_iter().map(OsString::from));
         }
     }
     Ok(flags)
+}
+
+/// Whether the two options may not be given together.
+fn are_rivals(command: &Command, one: &Arg, other: &Arg) -> bool {
+    let excludes = |a: &Arg, b: &Arg| command.get_arg_conflicts_with(a).contains(&b);
+    let mut launchers = command.get_groups().filter(|group| group.get_id() == LAUNCHER_GROUP);
+    let both_launch =
+        launchers.any(|group| [one, other].iter().all(|arg| group.get_args().any(|id| id == arg.get_id())));
+    both_launch || excludes(one, other) || excludes(other, one)
 }
 
 /// The option that a key names, and the flags that give it this value.

@@ -13,8 +13,8 @@ use crate::console;
 
 /// The start of the names of marla's crates. Other crates stay silent, because they do not know what is secret.
 const OWN_CRATES: &str = "marla";
-/// A longer event is cut, so that it fits in one write to a pipe and never mixes with another process's line.
-const MOST_BYTES: usize = 3500;
+/// A longer event is cut, so that a launcher can always read it as one line.
+const MOST_BYTES: usize = 16 << 10;
 
 /// Switches the log on if there is a filter. Every line names `process`.
 pub fn start(filter: Option<String>, process: impl Display) -> Result<()> {

@@ -90,11 +90,6 @@ impl Handle {
         finished + state.skipped.len() as u64
     }
 
-    /// The tries that each unit has.
-    pub fn attempts(&self) -> u32 {
-        self.state().planner.job.options.rules.attempts
-    }
-
     /// How many are connected from this one of the allocations that were submitted.
     pub fn workers_in(&self, allocation: u32) -> usize {
         self.state().allocations.get(&allocation).map_or(0, BTreeSet::len)

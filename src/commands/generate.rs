@@ -6,9 +6,9 @@ use clap::{Args, Subcommand, ValueEnum, value_parser};
 use marla_common::ErrorKind;
 use marla_common::options::MOST_CORES;
 use marla_jobs::generate::{self, Target};
+use marla_storage::machine;
 
 use crate::exit::Failure;
-use crate::machine;
 
 #[derive(Subcommand)]
 pub enum Generator {

@@ -8,6 +8,7 @@ use marla_common::options::DEFAULT_WAIT;
 use marla_common::text::{OsText, seconds, shown};
 use marla_common::{Epoch, Error, ErrorKind, IoContext, Result};
 use marla_jobs::{Prepared, each};
+use marla_launch::{Launch, Workers, stop_before_time_limit};
 use marla_master::{Ending, Job, Master, Opened};
 use marla_storage::fs;
 use marla_storage::input::absolute;
@@ -15,9 +16,9 @@ use marla_storage::job_dir::JobDir;
 use marla_storage::system::{host_name, raise_open_files_limit};
 
 use super::{block_on, side_file, signals};
-use crate::console::{Console, Unblocked};
+use crate::console::{self, Console, Unblocked};
 use crate::exit::Failure;
-use crate::launch::{self, Launch, Workers};
+use crate::launcher_link::LauncherLink;
 use crate::run_options::{RunArgs, Traits};
 use crate::{standard_output, summary, takeover};
 
@@ -86,6 +87,7 @@ async fn supervise(job: Job, workers: Workers, console: &Console) -> Result<Endi
     let (dir, output, inputs) =
         (job.dir.clone(), job.spec.output.path.clone(), Arc::from(job.spec.inputs.clone()));
     let (lease, wait) = (job.options.rules.lease, job.options.rules.wait.unwrap_or(DEFAULT_WAIT));
+    let attempts = job.options.rules.attempts;
     // By default longer than the minute for which NFS may hide a new file.
     let patience = (wait * 5 / 4).max(Duration::from_secs(10));
     let last = takeover::await_vacancy(&dir, console).await.map_err(Failure::before_start)?;
@@ -110,10 +112,21 @@ async fn supervise(job: Job, workers: Workers, console: &Console) -> Result<Endi
     }
     page.iter().for_each(|line| console.say(line));
     tokio::spawn(signals::stop_on(stop, handle.clone()));
-    tokio::spawn(launch::stop_before_time_limit(handle.clone()));
+    let link = Arc::new(LauncherLink(handle.clone()));
+    tokio::spawn(stop_before_time_limit(link.clone()));
     let epoch = Epoch(last.0 + 1);
-    let launched = Launch { dir: dir.clone(), epoch, master: handle.clone(), say, inputs, patience, lease }
-        .start(workers);
+    let launched = Launch {
+        dir: dir.clone(),
+        epoch,
+        master: link,
+        say,
+        always_say: console::say,
+        inputs,
+        patience,
+        lease,
+        attempts,
+    }
+    .start(workers);
     // Each worker holds two connections, and a local one a pipe too.
     raise_open_files_limit();
     let bar = tokio::spawn(console.clone().follow(handle.clone()));

@@ -12,6 +12,8 @@ use marla_common::options::MOST_CORES;
 use marla_common::text::parse_time;
 use marla_common::wire::{self, Build, Hello, Launched};
 use marla_common::{Epoch, IoContext, log_line};
+use marla_launch::WORKER_ERROR_PREFIX;
+use marla_storage::machine;
 use marla_storage::system::{program_checksum, raise_open_files_limit, restore_open_files_limit, variable};
 use marla_worker::Worker;
 use rustix::process::{Pid, Signal, getppid, set_parent_process_death_signal};
@@ -20,8 +22,7 @@ use tokio::signal::unix::SignalKind;
 use super::block_on;
 use super::signals::caught;
 use crate::exit::{self, Failure};
-use crate::launch::OWN_WORDS;
-use crate::{console, logging, machine, rust_jobs};
+use crate::{console, logging, rust_jobs};
 
 #[derive(Args)]
 pub struct WorkerArgs {
@@ -95,7 +96,7 @@ pub fn run(args: WorkerArgs) -> Result<(), Failure> {
     let log_filter = args.log.or_else(|| variable(log_line::VARIABLE));
     logging::start(log_filter, format_args!("worker {name}")).map_err(Failure::before_start)?;
     let label = match () {
-        () if is_local => OWN_WORDS.to_owned(),
+        () if is_local => WORKER_ERROR_PREFIX.to_owned(),
         // srun and Slurm's logs mix the words of all nodes.
         () if args.launched.is_some() && args.name.is_none() => format!("{name}: "),
         () => String::new(),

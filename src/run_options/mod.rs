@@ -13,8 +13,8 @@ use marla_common::Result;
 use marla_common::fault::{Fault, parse_faults};
 use marla_common::options::{Leftovers, MOST_CORES, MOST_LOCAL_WORKERS, Policy, Rules, StrikeRule};
 use marla_common::text::{parse_size, parse_time};
+use marla_launch::{LAUNCHER_GROUP, LaunchArgs};
 
-use crate::launch::LaunchArgs;
 pub use output::{OutputArg, output_at};
 pub use resolve::{EVERY_INTERFACE, Traits};
 
@@ -25,13 +25,13 @@ type Faults = Vec<Fault>;
 pub struct RunArgs {
     /// Local worker processes, which share the cores; with 0, wait for `marla worker` [default: a worker on each
     /// node of the Slurm, PBS, LSF or SGE allocation that marla is in, else 1]
-    #[arg(conflicts_with_all = ["hosts", "slurm"])]
+    #[arg(group = LAUNCHER_GROUP)]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(..=i64::from(MOST_LOCAL_WORKERS)), help_heading = "Workers")]
     pub workers: Option<u32>,
     #[command(flatten)]
     pub launch: LaunchArgs,
     /// Start the nodes that this TOML file describes: emulated ones, or hosts with their racks
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["workers", "hosts", "slurm"], help_heading = "Workers")]
+    #[arg(long, value_name = "FILE", group = LAUNCHER_GROUP, help_heading = "Workers")]
     pub cluster: Option<PathBuf>,
     /// Wait for N workers before the first task
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Workers")]

@@ -9,11 +9,11 @@ use marla_common::options::{DEFAULT_WAIT, Durability, Granularity, Policy, Quoru
 use marla_common::text::OsText;
 use marla_common::{Error, IoContext, Result};
 use marla_jobs::{each, hadoop, matmul, place, stream};
+use marla_launch::{LocalWorker, Workers};
 use marla_storage::input::absolute;
 
 use super::RunArgs;
 use crate::cluster_file::{self, Described};
-use crate::launch::{LocalWorker, Workers};
 use crate::rust_jobs;
 
 pub const EVERY_INTERFACE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
@@ -45,7 +45,7 @@ impl RunArgs {
     /// Those that the flags ask for, where no cluster file does.
     pub fn workers(&self) -> Result<Workers> {
         match self.workers {
-            Some(count) => Ok(Workers::Local(LocalWorker::sharing_cores(count))),
+            Some(count) => Ok(LocalWorker::sharing_cores(count)),
             None => self.launch.choose(),
         }
     }
@@ -53,9 +53,7 @@ impl RunArgs {
     pub fn resolve(&self, traits: Traits) -> Result<(RunOptions, Workers)> {
         let (mut cluster, mut racks) = (None, BTreeMap::new());
         let workers = match self.cluster.as_deref().map(cluster_file::load).transpose()? {
-            Some(Described::Emulated(emulated)) => {
-                Workers::Local(LocalWorker::emulating(cluster.insert(emulated)))
-            }
+            Some(Described::Emulated(emulated)) => LocalWorker::emulating(cluster.insert(emulated)),
             Some(Described::Real { hosts, racks: known }) => {
                 racks = known;
                 self.launch.over_ssh(hosts)?

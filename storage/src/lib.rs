@@ -6,6 +6,7 @@
 pub mod fs;
 pub mod input;
 pub mod job_dir;
+pub mod machine;
 pub mod piece;
 pub mod placement;
 pub mod rank_profile;

@@ -19,6 +19,17 @@ fn keys_are_flags_and_flags_win() {
 }
 
 #[test]
+fn only_one_flag_says_where_workers_run_and_it_wins_over_the_file() {
+    let (sandbox, clean) = Sandbox::with_matrices(10);
+    let job = "run matmul A.npy B.npy -o C.npy";
+    sandbox.run(&format!("{job} --workers 1 --hosts localhost")).exits(2).says("cannot be used with");
+    sandbox.write("job.toml", "hosts = 'localhost'\n");
+    sandbox.ok(&format!("{job} --config job.toml --workers 1 --report r.json"));
+    assert_eq!(sandbox.json("r.json")["nodes"][0]["name"], "w0");
+    sandbox.holds("C.npy", &clean);
+}
+
+#[test]
 fn a_mistake_is_reported_with_its_line() {
     let (sandbox, _) = Sandbox::with_matrices(1);
     let options = [

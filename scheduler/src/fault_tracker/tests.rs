@@ -1,4 +1,3 @@
-
 use super::*;
 
 const MAP: StageIndex = StageIndex(0);

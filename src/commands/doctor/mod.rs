@@ -10,11 +10,12 @@ use std::time::Duration;
 use clap::Args;
 use marla_common::text::{counted, parse_time, size};
 use marla_common::{Error, IoContext, wire};
+use marla_launch::LaunchArgs;
+use marla_storage::machine;
 
+use crate::console;
 use crate::exit::Failure;
-use crate::launch::LaunchArgs;
 use crate::run_options::parse_address;
-use crate::{console, machine};
 
 #[derive(Args)]
 pub struct DoctorArgs {

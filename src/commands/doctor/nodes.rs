@@ -12,6 +12,7 @@ use marla_common::text::{OsText, size};
 use marla_common::wire::Hello;
 use marla_common::{Epoch, Error, Result, Unit, lock};
 use marla_job_traits::{Plan, PlanContext, Step};
+use marla_launch::{Launch, Workers};
 use marla_master::{Job, Master, Opened};
 use marla_storage::job_dir::JobDir;
 use marla_storage::piece::Pieces;
@@ -20,7 +21,7 @@ use marla_storage::spec::{JobSpec, Output};
 use crate::commands::{block_on, signals};
 use crate::console;
 use crate::exit::Failure;
-use crate::launch::{Launch, Workers};
+use crate::launcher_link::LauncherLink;
 use crate::run_options::EVERY_INTERFACE;
 
 /// Waits for more nodes than can come, and so is never asked for a stage.
@@ -90,7 +91,7 @@ async fn gather(
     heard: Arc<Mutex<Vec<String>>>,
 ) -> Result<(Vec<Hello>, Option<Error>), Failure> {
     let stop = signals::stop_request();
-    let (dir, lease) = (job.dir.clone(), job.options.rules.lease);
+    let (dir, Rules { lease, attempts, .. }) = (job.dir.clone(), job.options.rules.clone());
     let Opened::Ready(master) =
         Master::open(job, Epoch(0), Arc::new(|_| ())).map_err(Failure::before_start)?
     else {
@@ -101,9 +102,18 @@ async fn gather(
         console::say(text);
         lock(&heard).push(text.to_owned());
     });
-    let launched =
-        Launch { dir, epoch: Epoch(1), master: handle.clone(), say, inputs: Arc::new([]), patience, lease }
-            .start(workers);
+    let launched = Launch {
+        dir,
+        epoch: Epoch(1),
+        master: Arc::new(LauncherLink(handle.clone())),
+        say,
+        always_say: console::say,
+        inputs: Arc::new([]),
+        patience,
+        lease,
+        attempts,
+    }
+    .start(workers);
     let running = tokio::spawn(master.run());
     let settled = async {
         while handle.is_expecting_any() && !handle.is_closing() {

@@ -12,10 +12,11 @@ use marla_lab::experiment::CommandLine;
 use marla_lab::experiment::setting::Setting;
 use marla_splitter::{Selection, find_inputs};
 use marla_storage::input::InputFile;
+use marla_storage::machine;
 
 use crate::cli::Cli;
+use crate::config;
 use crate::run_options::{RunArgs, Traits};
-use crate::{config, machine};
 
 pub struct Grammar {
     marla: std::cell::RefCell<clap::Command>,

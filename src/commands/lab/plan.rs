@@ -7,10 +7,11 @@ use marla_common::Result;
 use marla_common::text::printable;
 use marla_lab::experiment::Purpose;
 use marla_lab::plan::{self, Outlook, Plan};
+use marla_storage::machine;
 
 use super::read;
+use crate::console;
 use crate::exit::Failure;
-use crate::{console, machine};
 
 pub fn run(file: &Path) -> Result<(), Failure> {
     let experiment = read(file, Purpose::Plan, false)?;

@@ -11,12 +11,13 @@ use marla_common::wire::RELEASE;
 use marla_common::{Error, Result};
 use marla_lab::experiment::Purpose;
 use marla_lab::sweep::{Ending, Machine, News, Request, Sweep};
+use marla_storage::machine;
 use marla_storage::system::{host_name, own_program, program_checksum};
 
 use super::read;
 use crate::commands::{block_on, signals};
+use crate::console;
 use crate::exit::Failure;
-use crate::{console, machine};
 
 /// A batch log gets a plain line this often in place of a bar.
 const LOG_EVERY: Duration = Duration::from_secs(10);

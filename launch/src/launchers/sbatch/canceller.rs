@@ -7,8 +7,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Child;
 use tokio::time::{sleep, timeout};
 
-use crate::launch::GRACE;
-use crate::launch::slurm::{self, JobId};
+use crate::GRACE;
+use crate::slurm::{self, SlurmJob};
 
 /// Cancels the jobs that it was told of once its input closes, as it does even if marla is killed.
 const SCRIPT: &str = r#"trap '' HUP INT TERM PIPE
@@ -22,14 +22,14 @@ impl Canceller {
         slurm::command("sh").args(["-c", SCRIPT]).spawn().map(Self).doing("start", "sh")
     }
 
-    pub async fn remember(&mut self, job: &JobId) {
+    pub async fn remember(&mut self, job: &SlurmJob) {
         if let Some(input) = &mut self.0.stdin {
             let _ = input.write_all(format!("{}\n", job.arguments().join(" ")).as_bytes()).await;
         }
     }
 
-    /// Waits a moment for `jobs`, those that were still in the queue, to leave it.
-    pub async fn cancel_all(self, jobs: &[JobId]) {
+    /// Cancels the allocations, and waits a moment for `jobs`, those that were still in the queue, to leave it.
+    pub async fn cancel_all(self, jobs: &[SlurmJob], warn: fn(&str)) {
         let cancelled = timeout(slurm::ANSWER_PATIENCE, self.0.wait_with_output()).await;
         let _ = timeout(GRACE, async {
             while slurm::list(jobs).await.is_ok_and(|queue| !queue.is_empty()) {
@@ -38,8 +38,8 @@ impl Canceller {
         })
         .await;
         if !jobs.is_empty() && !matches!(cancelled, Ok(Ok(output)) if output.status.success()) {
-            let all: Vec<_> = jobs.iter().flat_map(JobId::arguments).collect();
-            crate::console::say(&format!("Slurm may still hold allocations; run scancel {}", all.join(" ")));
+            let all: Vec<_> = jobs.iter().flat_map(SlurmJob::arguments).collect();
+            warn(&format!("Slurm may still hold allocations; run scancel {}", all.join(" ")));
         }
     }
 }

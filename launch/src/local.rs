@@ -1,4 +1,4 @@
-//! The local launcher: worker processes on this machine, started again if they die, which end with the master.
+//! Workers on this machine. They are started again if they die, and they end with the master.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
@@ -9,6 +9,7 @@ use std::time::Duration;
 use marla_common::cluster::Cluster;
 use marla_common::{Error, IoContext, Result, defaults, log_line};
 use marla_storage::input::InputFile;
+use marla_storage::machine;
 use marla_storage::system::{open_files_limit_at_start, own_program};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -16,15 +17,14 @@ use tokio::process::{Child, ChildStderr, Command};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use super::GRACE;
-use super::remote::Remote;
-use crate::{console, machine};
+use crate::context::LaunchContext;
+use crate::{GRACE, WorkerSet, Workers};
 
-/// How often in a row a worker is started again while the job gets nowhere, beyond `--attempts`. It is enough to track
-/// down a unit that kills it on any number of cores.
+/// While the job makes no progress, a worker is started again `--attempts` times in a row, and this many more. The
+/// extra starts let the scheduler track down a unit that kills its worker, on any number of cores.
 const SPARE_STARTS: u32 = 8;
-/// Starts the lines of a local worker's own error, and tells them from what a job prints.
-pub const OWN_WORDS: &str = "marla worker: ";
+/// A local worker puts this in front of its own error and hint, to tell them from what a job prints.
+pub const WORKER_ERROR_PREFIX: &str = "marla worker: ";
 const PAUSE_STEP: Duration = Duration::from_millis(20);
 const LONGEST_LINE: u64 = 64 << 10;
 
@@ -34,51 +34,68 @@ pub struct LocalWorker {
 }
 
 impl LocalWorker {
-    pub fn sharing_cores(count: u32) -> Vec<Self> {
-        defaults::local_workers(count, machine::cores()).map(|(name, cores)| Self { name, cores }).collect()
+    pub fn sharing_cores(count: u32) -> Workers {
+        let shares = defaults::local_workers(count, machine::cores());
+        Box::new(Vec::from_iter(shares.map(|(name, cores)| Self { name, cores })))
     }
 
-    pub fn emulating(cluster: &Cluster) -> Vec<Self> {
-        cluster.nodes.iter().map(|node| Self { name: node.name.clone(), cores: node.cores }).collect()
+    pub fn emulating(cluster: &Cluster) -> Workers {
+        Box::new(Vec::from_iter(
+            cluster.nodes.iter().map(|node| Self { name: node.name.clone(), cores: node.cores }),
+        ))
     }
 }
 
-/// The last of what a worker wrote to its stderr.
+/// The last error and hint that a worker wrote to its stderr, which say why it ended.
 #[derive(Default)]
 struct LastWords {
     line: Option<String>,
     hint: Option<String>,
 }
 
-pub fn start(workers: Vec<LocalWorker>, launcher: &Arc<Remote>, tasks: &mut JoinSet<()>) {
-    let (count, left) = (workers.len(), Arc::new(AtomicUsize::new(workers.len())));
-    for worker in workers {
-        let (launcher, left) = (launcher.clone(), left.clone());
-        tasks.spawn(async move {
-            let kept = keep_worker(&launcher, &worker, count).await;
-            let (master, is_last) = (&launcher.launch.master, left.fetch_sub(1, Ordering::Relaxed) == 1);
-            match kept {
-                // Waiting for workers would only hide the reason.
-                Err(error) if is_last && !master.has_workers_besides(&worker.name) => master.stop(error),
-                Err(error) => launcher.say(&format!("going on without {}: {error}", worker.name)),
-                Ok(()) => {}
-            }
-            master.give_up_on(&worker.name);
-        });
+impl WorkerSet for Vec<LocalWorker> {
+    fn start(self: Box<Self>, context: &Arc<LaunchContext>, tasks: &mut JoinSet<()>) {
+        let (count, left) = (self.len(), Arc::new(AtomicUsize::new(self.len())));
+        for worker in *self {
+            let (context, left) = (context.clone(), left.clone());
+            tasks.spawn(async move {
+                let kept = keep_worker(&context, &worker, count).await;
+                let (master, is_last) = (&context.launch.master, left.fetch_sub(1, Ordering::Relaxed) == 1);
+                match kept {
+                    // No worker is left. If the job waited for one, the user would not learn why.
+                    Err(error) if is_last && !master.worker(&worker.name).has_peers => master.stop(error),
+                    Err(error) => context.say(&format!("going on without {}: {error}", worker.name)),
+                    Ok(()) => {}
+                }
+                master.give_up_on(&worker.name);
+            });
+        }
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.iter().map(|worker| worker.name.clone()).collect()
+    }
+
+    fn are_local(&self) -> bool {
+        true
+    }
+
+    fn include_this_machine(&self) -> bool {
+        !self.is_empty()
     }
 }
 
-/// Returns when the worker has ended for good: with an error, unless that was asked for.
-async fn keep_worker(launcher: &Remote, worker: &LocalWorker, count: usize) -> Result<()> {
-    let (master, name) = (&launcher.launch.master, &worker.name);
+/// Runs one worker, and starts it again when it dies. Returns an error if it ends for good without being asked to.
+async fn keep_worker(context: &LaunchContext, worker: &LocalWorker, count: usize) -> Result<()> {
+    let (master, name) = (&context.launch.master, &worker.name);
     let (mut deaths, mut settled) = (0, 0);
-    while !launcher.is_closing() {
-        let Some((status, words)) = run(launcher, spawn(launcher, worker, count)?, name).await? else {
+    while !context.is_closing() {
+        let Some((status, words)) = run(context, spawn(context, worker, count)?, name).await? else {
             break;
         };
         if status.signal() == Some(Signal::BUS.as_raw()) {
-            // What a mapped input does to its reader when it is cut short.
-            let inputs = launcher.launch.inputs.clone();
+            // A worker gets SIGBUS when a file that it has mapped is cut short, so an input has probably changed.
+            let inputs = context.launch.inputs.clone();
             if let Ok(Err(error)) =
                 spawn_blocking(move || inputs.iter().try_for_each(InputFile::ensure_unchanged)).await
             {
@@ -87,10 +104,10 @@ async fn keep_worker(launcher: &Remote, worker: &LocalWorker, count: usize) -> R
         }
         let was_asked = status.success()
             || [Signal::TERM, Signal::INT].iter().any(|it| status.signal() == Some(it.as_raw()));
-        // The last worker is needed even so, since the job would only wait for another.
-        let may_leave = was_asked && (master.has_workers_besides(name) || master.has_banned(name));
+        // Even a worker that was asked to leave is started again if it was the last, since the job would only wait.
+        let may_leave = was_asked && (master.worker(name).has_peers || master.worker(name).is_banned);
         // An injected crash stands for the loss of a whole node.
-        if may_leave || master.is_closing() || master.was_crashed_on_purpose(name) {
+        if may_leave || master.job().is_closing || master.worker(name).was_crashed_on_purpose {
             break;
         }
         let how = match status.code() {
@@ -99,11 +116,11 @@ async fn keep_worker(launcher: &Remote, worker: &LocalWorker, count: usize) -> R
             None => format!("was killed by {}", status.to_string().replace("signal:", "signal")),
         };
         let reason = words.line.map(|line| format!(": {line}")).unwrap_or_default();
-        let now_settled = master.settled_units();
+        let now_settled = master.job().settled_units;
         deaths = if std::mem::replace(&mut settled, now_settled) == now_settled { deaths + 1 } else { 1 };
         // A worker that gave up by itself would only do so again.
         let has_given_up = words.hint.is_some();
-        if has_given_up || deaths > master.attempts().saturating_add(SPARE_STARTS) {
+        if has_given_up || deaths > context.launch.attempts.saturating_add(SPARE_STARTS) {
             let times = if has_given_up { String::new() } else { format!(" {deaths} times in a row") };
             let hint = words.hint.unwrap_or_else(|| {
                 "check that the program sends no signal to its parent; if the worker ran out of memory, lower --cores or \
@@ -111,16 +128,17 @@ async fn keep_worker(launcher: &Remote, worker: &LocalWorker, count: usize) -> R
             });
             return Err(Error::stopped(format!("the worker {name} {how}{times}{reason}")).hint(hint));
         }
-        master.expect([name.clone()]);
-        launcher.say(&format!("the worker {name} {how}{reason}; starting it again"));
+        master.expect(&[name.clone()]);
+        context.say(&format!("the worker {name} {how}{reason}; starting it again"));
         sleep(PAUSE_STEP * (deaths - 1).min(50)).await;
     }
     Ok(())
 }
 
-/// Must be called on the main thread: a child is told of its parent's death when the spawning thread ends.
-fn spawn(launcher: &Remote, worker: &LocalWorker, count: usize) -> Result<Child> {
-    let (program, launch) = (own_program()?, &launcher.launch);
+/// This must run on the main thread. Linux tells a child that its parent has died as soon as the thread that spawned
+/// it ends.
+fn spawn(context: &LaunchContext, worker: &LocalWorker, count: usize) -> Result<Child> {
+    let (program, launch) = (own_program()?, &context.launch);
     let open_files =
         open_files_limit_at_start().current.map_or(u32::MAX, |limit| limit.min(u32::MAX.into()) as u32);
     let mut command = Command::new(&program);
@@ -129,17 +147,21 @@ fn spawn(launcher: &Remote, worker: &LocalWorker, count: usize) -> Result<Child>
         format!("--cores={}", worker.cores),
         format!("--local={},{count},{},{open_files}", launch.epoch.0, std::process::id()),
     ]);
-    // In a group of its own, so that Ctrl-C reaches the master alone, which stops the job in good order.
+    // It gets a process group of its own, so that Ctrl-C reaches only the master, which stops the job in good order.
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
     command.spawn().doing("start", &program)
 }
 
-/// `None` when the worker was ended because the job has.
-async fn run(launcher: &Remote, mut child: Child, name: &str) -> Result<Option<(ExitStatus, LastWords)>> {
-    let mut relay = tokio::spawn(relay(child.stderr.take()));
+/// Waits for the worker to end. Returns `None` if it was ended because the job is over.
+async fn run(
+    context: &LaunchContext,
+    mut child: Child,
+    name: &str,
+) -> Result<Option<(ExitStatus, LastWords)>> {
+    let mut relay = tokio::spawn(relay(child.stderr.take(), context.launch.always_say));
     let status = tokio::select! {
         status = child.wait() => Some(status.doing("wait for", name)?),
-        () = launcher.closing() => None,
+        () = context.closing() => None,
     };
     for signals in [&[Signal::TERM, Signal::CONT][..], &[Signal::KILL]] {
         // The child has no id once it has been waited for.
@@ -152,21 +174,22 @@ async fn run(launcher: &Remote, mut child: Child, name: &str) -> Result<Option<(
     Ok(status.map(|status| (status, words.unwrap_or_default())))
 }
 
-/// Passes on what a Rust job or a dying worker prints, so that no worker waits for a full log. The worker's own error is
-/// kept for the master to tell.
-async fn relay(stderr: Option<ChildStderr>) -> LastWords {
+/// Passes on what a worker prints, so that it never blocks on a full pipe. The worker's own error is held back and
+/// returned, for the master to report.
+async fn relay(stderr: Option<ChildStderr>, show: fn(&str)) -> LastWords {
     let (mut words, mut line) = (LastWords::default(), Vec::new());
     let Some(mut stderr) = stderr.map(BufReader::new) else { return words };
     while (&mut stderr).take(LONGEST_LINE).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
         let text = String::from_utf8_lossy(line.trim_ascii_end()).into_owned();
-        match text.strip_prefix(OWN_WORDS).map(|own| own.split_once(": ").unwrap_or(("", own))) {
+        match text.strip_prefix(WORKER_ERROR_PREFIX).map(|own| own.split_once(": ").unwrap_or(("", own))) {
             Some(("hint", hint)) => words.hint = Some(hint.into()),
             Some((_, error)) => {
                 words = LastWords { line: Some(error.into()), hint: Some(marla_common::RESUME.into()) }
             }
             None => {
-                console::say(&text);
-                // Rust ends a panic or an abort with a note on backtraces.
+                show(&text);
+                // Neither Rust's note on backtraces, which follows a panic, nor a line of the log says why a worker
+                // ended.
                 if !text.is_empty() && !text.starts_with("note: ") && !text.starts_with(log_line::PREFIX) {
                     words.line = Some(text);
                 }

@@ -1,19 +1,19 @@
-//! What this machine has to offer.
+//! The cores, memory and clock speed that this machine has to offer.
 
 use std::io::Read;
 
-use marla_storage::system::{host_name, variable};
+use crate::system::{host_name, variable};
 
 fn number_in(path: &str) -> Option<u64> {
     std::fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
-/// Those that this process may use: its affinity, its cgroup and its Slurm job count.
+/// The cores that this process may use, within the limits of its affinity, its cgroup and its Slurm job.
 pub fn cores() -> u32 {
     (num_cpus::get() as u32).min(slurm_cores().unwrap_or(u32::MAX))
 }
 
-/// What Slurm has given the job on this node, which not every site enforces.
+/// The cores that Slurm has given the job on this node. Not every site enforces this number.
 pub fn slurm_cores() -> Option<u32> {
     std::env::var("SLURM_CPUS_ON_NODE").ok()?.parse().ok().filter(|&cores| cores > 0)
 }
@@ -22,7 +22,7 @@ pub fn node_name() -> String {
     variable("SLURMD_NODENAME").unwrap_or_else(host_name)
 }
 
-/// In bytes, within the limits of this process's cgroups.
+/// The memory in bytes, within the limits of this process's cgroups.
 pub fn memory() -> u64 {
     let info = rustix::system::sysinfo();
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
@@ -39,10 +39,10 @@ pub fn memory() -> u64 {
     limits.fold(u64::from(info.totalram) * u64::from(info.mem_unit), u64::min)
 }
 
-/// In GHz; 1 where the system does not say.
+/// The processor's clock speed in GHz, or 1 if the system does not say.
 pub fn clock() -> f64 {
     let from_cpuinfo = || {
-        // The first processor only: the whole file takes milliseconds on a large machine.
+        // Only the first processor is read, because the whole file takes milliseconds on a large machine.
         let mut start = String::new();
         std::fs::File::open("/proc/cpuinfo").ok()?.take(512).read_to_string(&mut start).ok()?;
         start.lines().find(|line| line.starts_with("cpu MHz"))?.split(':').nth(1)?.trim().parse::<f64>().ok()

@@ -6,14 +6,13 @@ use std::time::{Duration, Instant};
 use marla_common::error::RESUME;
 use marla_common::text::counted;
 use marla_common::{Error, Result};
-
 use tokio::time::timeout;
 
 use super::canceller::Canceller;
-use super::{Request, UNSUBMITTED, submission};
+use super::{AllocationRequest, UNSUBMITTED, submission};
 
-use crate::launch::remote::Remote;
-use crate::launch::slurm::{self, JobId, Listed};
+use crate::context::LaunchContext;
+use crate::slurm::{self, QueueEntry, SlurmJob};
 
 const TICK: Duration = Duration::from_millis(250);
 /// The controller is shared: while nothing changes, it is asked less and less often.
@@ -21,80 +20,79 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const FAILURES_IN_A_ROW: u32 = 3;
 
-struct Allocation {
-    /// What its workers tell the master.
+struct SubmittedAllocation {
+    /// The number by which its workers tell the master where they are from.
     serial: u32,
-    job: JobId,
-    listed: Option<Listed>,
+    job: SlurmJob,
+    listed: Option<QueueEntry>,
     running_since: Option<Instant>,
     workers: usize,
-    has_served: bool,
-    /// It has been told to end, and no longer counts.
+    has_had_workers: bool,
+    /// Whether it has been told to end. It then no longer counts towards `--allocations`.
     is_released: bool,
 }
 
-impl Allocation {
-    /// Stands for its workers, whose names are not known, until they have joined.
+impl SubmittedAllocation {
+    /// The name that the master waits for in place of the workers' own, which are not known until they join.
     fn placeholder(&self) -> String {
         format!("allocation {}", self.serial)
     }
 }
 
 pub struct Keeper {
-    request: Request,
-    remote: Arc<Remote>,
+    request: AllocationRequest,
+    context: Arc<LaunchContext>,
     canceller: Canceller,
-    allocations: Vec<Allocation>,
+    allocations: Vec<SubmittedAllocation>,
     submitted: u32,
-    /// How many more may be submitted.
-    allowance: u32,
+    submissions_left: u32,
     failures: u32,
-    /// Since when the job has had no task to give out.
-    sated_since: Option<Instant>,
+    /// When the job last ran out of tasks to give out, if it still has none.
+    without_tasks_since: Option<Instant>,
     pause: Duration,
-    next_look: Instant,
+    next_poll: Instant,
 }
 
 impl Keeper {
-    pub fn new(request: Request, remote: Arc<Remote>) -> Result<Self> {
+    pub fn new(request: AllocationRequest, context: Arc<LaunchContext>) -> Result<Self> {
         Ok(Self {
             canceller: Canceller::start()?,
-            allowance: request.at_once.saturating_add(request.replacements),
+            submissions_left: request.at_once.saturating_add(request.replacements),
             request,
-            remote,
+            context,
             allocations: Vec::new(),
             submitted: 0,
             failures: 0,
-            sated_since: None,
+            without_tasks_since: None,
             pause: FIRST_PAUSE,
-            next_look: Instant::now(),
+            next_poll: Instant::now(),
         })
     }
 
     pub async fn run(mut self) {
-        let remote = self.remote.clone();
-        while !remote.launch.master.is_closing() {
-            // Never cut short: a job whose number was not heard could not be cancelled.
+        let context = self.context.clone();
+        while !context.launch.master.job().is_closing {
+            // A step is never interrupted, because a job could not be cancelled if sbatch's answer were lost.
             if let Err(error) = self.step().await {
-                remote.launch.master.stop(error);
+                context.launch.master.stop(error);
                 break;
             }
-            let _ = timeout(TICK, remote.closing()).await;
+            let _ = timeout(TICK, context.closing()).await;
         }
-        remote.closing().await;
+        context.closing().await;
         let jobs = self.jobs();
-        self.canceller.cancel_all(&jobs).await;
+        self.canceller.cancel_all(&jobs, context.launch.always_say).await;
     }
 
     fn say(&self, text: &str) {
-        (self.remote.launch.say)(text);
+        (self.context.launch.say)(text);
     }
 
-    fn look_soon(&mut self) {
-        (self.pause, self.next_look) = (FIRST_PAUSE, self.next_look.min(Instant::now() + FIRST_PAUSE));
+    fn poll_soon(&mut self) {
+        (self.pause, self.next_poll) = (FIRST_PAUSE, self.next_poll.min(Instant::now() + FIRST_PAUSE));
     }
 
-    fn jobs(&self) -> Vec<JobId> {
+    fn jobs(&self) -> Vec<SlurmJob> {
         self.allocations.iter().map(|allocation| allocation.job.clone()).collect()
     }
 
@@ -103,20 +101,21 @@ impl Keeper {
     }
 
     async fn step(&mut self) -> Result<()> {
-        let master = self.remote.launch.master.clone();
+        let master = self.context.launch.master.clone();
         self.count_workers();
-        let is_due = Instant::now() >= self.next_look;
+        let is_due = Instant::now() >= self.next_poll;
         if is_due {
-            self.look().await?;
+            self.poll_queue().await?;
         }
-        self.sated_since = master.has_given_out_all().then(|| self.sated_since.unwrap_or_else(Instant::now));
-        match self.sated_since {
-            // Not at once: a place in Slurm's queue is worth keeping across the pause between two stages.
-            Some(since) if since.elapsed() >= self.remote.launch.lease => self.release_unneeded().await,
-            None if is_due => self.fill().await?,
+        self.without_tasks_since =
+            master.job().has_given_out_all.then(|| self.without_tasks_since.unwrap_or_else(Instant::now));
+        match self.without_tasks_since {
+            // Allocations are kept for one lease first: a place in Slurm's queue is worth keeping between two stages.
+            Some(since) if since.elapsed() >= self.context.launch.lease => self.release_unneeded().await,
+            None if is_due => self.submit_missing().await?,
             _ => {}
         }
-        if self.live() == 0 && self.allowance == 0 && !master.has_workers() {
+        if self.live() == 0 && self.submissions_left == 0 && !master.job().has_workers {
             let used = counted(self.submitted.into(), "allocation");
             return Err(Error::stopped(format!("the job has used its {used}"))
                 .hint(format!("{RESUME}; --replacements allows more")));
@@ -125,32 +124,32 @@ impl Keeper {
     }
 
     fn count_workers(&mut self) {
-        let launch = &self.remote.launch;
+        let launch = &self.context.launch;
         let mut has_changed = false;
         for allocation in &mut self.allocations {
-            let workers = launch.master.workers_in(allocation.serial);
+            let workers = launch.master.allocation(allocation.serial).workers;
             has_changed |= std::mem::replace(&mut allocation.workers, workers) != workers;
-            allocation.has_served |= workers > 0;
+            allocation.has_had_workers |= workers > 0;
             let are_all_here = allocation.listed.as_ref().is_some_and(|listed| workers >= listed.nodes);
             let are_overdue = allocation.running_since.is_some_and(|since| since.elapsed() > launch.patience);
-            if are_all_here || are_overdue && allocation.has_served {
+            if are_all_here || are_overdue && allocation.has_had_workers {
                 launch.master.give_up_on(&allocation.placeholder());
             }
         }
         if has_changed {
-            self.look_soon();
+            self.poll_soon();
         }
     }
 
     /// Asks Slurm what has become of the allocations.
-    async fn look(&mut self) -> Result<()> {
-        self.next_look = Instant::now() + self.pause;
+    async fn poll_queue(&mut self) -> Result<()> {
+        self.next_poll = Instant::now() + self.pause;
         self.pause = (self.pause * 3 / 2).min(LONGEST_PAUSE);
         let queue = match slurm::list(&self.jobs()).await {
             Ok(queue) => queue,
             // The controller may be restarting; the workers do not need it.
             Err(error) => {
-                self.remote.say(&format!("cannot ask Slurm about the allocations: {error}"));
+                self.context.say(&format!("cannot ask Slurm about the allocations: {error}"));
                 return Ok(());
             }
         };
@@ -168,7 +167,7 @@ impl Keeper {
         result
     }
 
-    async fn on_listed(&mut self, allocation: &mut Allocation, listed: &Listed) {
+    async fn on_listed(&mut self, allocation: &mut SubmittedAllocation, listed: &QueueEntry) {
         let (number, before) = (listed.number, allocation.listed.replace(listed.clone()));
         let is_news = before.is_none_or(|before| before.reason != listed.reason) && listed.reason != "None";
         if listed.state == "PENDING" && is_news {
@@ -177,28 +176,28 @@ impl Keeper {
             allocation.running_since.get_or_insert_with(Instant::now);
         }
         match listed.usable_for.filter(|_| !allocation.is_released) {
-            Some(Duration::ZERO) if allocation.has_served => {
+            Some(Duration::ZERO) if allocation.has_had_workers => {
                 self.say(&format!("Slurm job {number} is about to reach its time limit"));
                 self.failures = 0;
-                // To the workers alone, which report what they have finished and leave.
+                // This signal goes only to the workers, which report what they have finished and leave.
                 self.release(allocation, &["--signal=TERM"]).await;
             }
-            Some(left) => self.next_look = self.next_look.min(Instant::now() + left.max(FIRST_PAUSE)),
+            Some(left) => self.next_poll = self.next_poll.min(Instant::now() + left.max(FIRST_PAUSE)),
             None => {}
         }
     }
 
-    async fn on_ended(&mut self, allocation: &Allocation) -> Result<()> {
-        let (number, master) = (allocation.job.number, &self.remote.launch.master);
-        master.expect([UNSUBMITTED.to_owned()]);
+    async fn on_ended(&mut self, allocation: &SubmittedAllocation) -> Result<()> {
+        let (number, master) = (allocation.job.number, &self.context.launch.master);
+        master.expect(&[UNSUBMITTED.to_owned()]);
         master.give_up_on(&allocation.placeholder());
-        self.look_soon();
-        if allocation.has_served {
+        self.poll_soon();
+        if allocation.has_had_workers {
             self.failures = 0;
             self.say(&format!("Slurm job {number} has ended"));
             return Ok(());
         }
-        let words = submission::last_words(&self.remote.launch.dir, number).await;
+        let words = submission::last_words(&self.context.launch.dir, number).await;
         self.on_failure(&format!("Slurm job {number} ended before any of its workers joined{words}"))
     }
 
@@ -212,9 +211,9 @@ impl Keeper {
             .hint(format!("marla doctor with the same --slurm checks the nodes; {RESUME}")))
     }
 
-    async fn release(&mut self, allocation: &mut Allocation, flags: &[&str]) {
+    async fn release(&mut self, allocation: &mut SubmittedAllocation, flags: &[&str]) {
         allocation.is_released = true;
-        self.remote.launch.master.give_up_on(&allocation.placeholder());
+        self.context.launch.master.give_up_on(&allocation.placeholder());
         let mut scancel = slurm::command("scancel");
         scancel.arg("--quiet").args(flags).args(allocation.job.arguments());
         if let Err(error) = slurm::output(&mut scancel, b"").await {
@@ -222,36 +221,39 @@ impl Keeper {
         }
     }
 
-    /// Gives back what is pending or idle. They are asked for again if there comes to be work for them.
+    /// Cancels the allocations that are pending or idle. They are submitted again if there is work for them later.
     async fn release_unneeded(&mut self) {
         for mut allocation in std::mem::take(&mut self.allocations) {
-            if !allocation.is_released && self.remote.launch.master.is_idle(allocation.serial) {
+            if !allocation.is_released && self.context.launch.master.allocation(allocation.serial).is_idle {
                 self.say(&format!("cancelling Slurm job {}: no task is left for it", allocation.job.number));
                 self.release(&mut allocation, &[]).await;
-                self.allowance = self.allowance.saturating_add(1);
+                self.submissions_left = self.submissions_left.saturating_add(1);
             }
             self.allocations.push(allocation);
         }
     }
 
-    async fn fill(&mut self) -> Result<()> {
-        let master = self.remote.launch.master.clone();
-        while self.live() < self.request.at_once as usize && self.allowance > 0 && !master.is_closing() {
+    async fn submit_missing(&mut self) -> Result<()> {
+        let master = self.context.launch.master.clone();
+        while self.live() < self.request.at_once as usize
+            && self.submissions_left > 0
+            && !master.job().is_closing
+        {
             match self.submit().await {
-                Ok(()) => self.look_soon(),
+                Ok(()) => self.poll_soon(),
                 Err(error) if self.submitted == 0 => {
                     return Err(
                         error.hint("--slurm takes arguments for sbatch, as in --slurm \"-N 4 -t 60\"")
                     );
                 }
-                // Such as a limit on one user's jobs: those that there are can do the work.
+                // Slurm may limit the jobs of one user. The allocations that there are can do the work.
                 Err(error) if self.live() > 0 => {
-                    self.remote.say(&error.message);
+                    self.context.say(&error.message);
                     break;
                 }
                 Err(error) => {
-                    self.next_look = Instant::now() + self.remote.launch.lease;
-                    master.expect([UNSUBMITTED.to_owned()]);
+                    self.next_poll = Instant::now() + self.context.launch.lease;
+                    master.expect(&[UNSUBMITTED.to_owned()]);
                     return self.on_failure(&error.message);
                 }
             }
@@ -262,21 +264,21 @@ impl Keeper {
 
     async fn submit(&mut self) -> Result<()> {
         let serial = self.submitted + 1;
-        let job = submission::submit(&self.remote, serial, &self.request.arguments).await?;
+        let job = submission::submit(&self.context, serial, &self.request.arguments).await?;
         self.canceller.remember(&job).await;
         self.say(&format!("submitted Slurm job {}", job.number));
-        let allocation = Allocation {
+        let allocation = SubmittedAllocation {
             serial,
             job,
             listed: None,
             running_since: None,
             workers: 0,
-            has_served: false,
+            has_had_workers: false,
             is_released: false,
         };
-        self.remote.launch.master.expect([allocation.placeholder()]);
+        self.context.launch.master.expect(&[allocation.placeholder()]);
         self.allocations.push(allocation);
-        (self.submitted, self.allowance) = (serial, self.allowance - 1);
+        (self.submitted, self.submissions_left) = (serial, self.submissions_left - 1);
         Ok(())
     }
 }

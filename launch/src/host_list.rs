@@ -18,12 +18,12 @@ const EXAMPLE: &str = "write names and ranges, such as login2,node[01-16,20]";
 pub struct Host {
     /// What ssh is given: `HOST` or `USER@HOST`.
     pub destination: String,
-    /// `None` is all that it has.
+    /// `None` means all of the host's cores.
     pub cores: Option<u32>,
 }
 
 impl Host {
-    /// Its node's name. `--fault` keeps the word `master` for the master.
+    /// The name of the node. A host called `master` gets another, because `--fault` uses that word for the master.
     pub fn name(&self) -> &str {
         let host = self.destination.rsplit('@').next().unwrap_or_default();
         if host == MASTER { "master-node" } else { host }
@@ -36,7 +36,7 @@ impl Host {
     }
 }
 
-/// `a,b[08-10]` is a, b08, b09 and b10.
+/// Expands a list of names: `a,b[08-10]` is a, b08, b09 and b10.
 pub fn expand(list: &str) -> Result<Vec<String>> {
     let mut in_range = false;
     let is_separator = |character: char| {
@@ -59,7 +59,7 @@ fn expand_one(pattern: &str, room: usize) -> Result<Vec<String>, String> {
     if names[0].split('@').all(is_sound) { Ok(names) } else { Err("is not a host's name".into()) }
 }
 
-/// A host that is named again is one host, with the cores of all its mentions.
+/// Merges the mentions of each host into one, which has the sum of their cores.
 fn merged(mentions: Vec<Host>, source: &str) -> Result<Vec<Host>> {
     let (mut hosts, mut places) = (Vec::<Host>::new(), HashMap::new());
     for mention in mentions {
@@ -90,7 +90,7 @@ fn parse_cores(cores: Option<&str>) -> Result<Option<u32>> {
     cores.map(count).transpose()
 }
 
-/// `read_line` gets the words of each line that has any.
+/// Reads a file of hosts. `read_line` is given the words of each line that is neither blank nor a comment.
 fn read_file(path: &Path, read_line: impl Fn(&[&str]) -> Result<Vec<Host>>) -> Result<Vec<Host>> {
     let bytes = Limit::SETTINGS.text_of(std::fs::File::open(path).doing("read the hosts in", path)?, path)?;
     let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
@@ -106,7 +106,7 @@ fn read_file(path: &Path, read_line: impl Fn(&[&str]) -> Result<Vec<Host>>) -> R
     merged(hosts, &shown(path))
 }
 
-/// The value of `--hosts`.
+/// Reads the value of `--hosts`, which is a list of names or the path of a file.
 pub fn given(list: &OsStr) -> Result<Vec<Host>> {
     let (path, text) = (Path::new(list), list.to_string_lossy());
     if !path.is_file() && !text.contains('/') {

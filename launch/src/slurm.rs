@@ -1,25 +1,27 @@
 //! Asking Slurm about jobs, and stopping before the time limit of the one that marla is in.
 
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use marla_common::{Error, IoContext, Result};
-use marla_master::Handle;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
-/// A busy controller is slow, and Slurm's commands retry by themselves for about this long.
+use crate::RunningMaster;
+
+/// How long to wait for one of Slurm's commands. A busy controller is slow, and they retry for about this long.
 pub const ANSWER_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct JobId {
+pub struct SlurmJob {
     pub number: u64,
     pub cluster: Option<String>,
 }
 
-impl JobId {
-    /// From `sbatch --parsable`, whose last line is `NUMBER` or `NUMBER;CLUSTER`.
+impl SlurmJob {
+    /// Reads the output of `sbatch --parsable`, whose last line is `NUMBER` or `NUMBER;CLUSTER`.
     pub fn parse(output: &str) -> Option<Self> {
         let mut parts = output.trim().lines().last()?.split(';');
         Some(Self { number: parts.next()?.parse().ok()?, cluster: parts.next().map(str::to_owned) })
@@ -35,9 +37,9 @@ impl JobId {
     }
 }
 
-/// A job that is still in the queue.
+/// What squeue says about a job that is pending or running.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Listed {
+pub struct QueueEntry {
     pub number: u64,
     pub state: String,
     pub nodes: usize,
@@ -46,9 +48,10 @@ pub struct Listed {
     pub reason: String,
 }
 
-impl Listed {
+impl QueueEntry {
     const FORMAT: &str = "--format=%A|%T|%D|%L|%l|%r";
-    /// Enough to report finished work and leave. A short limit gives up only a tenth of itself.
+    /// Workers stop this long before the time limit, to report finished work and leave. With a short limit the margin
+    /// is a tenth of it.
     const MARGIN: Duration = Duration::from_secs(30);
 
     fn parse(line: &str) -> Option<Self> {
@@ -56,27 +59,28 @@ impl Listed {
         else {
             return None;
         };
-        // Once the limit has passed, what is left is `INVALID`.
-        let usable =
-            |limit: Duration| span(left).unwrap_or_default().saturating_sub(Self::MARGIN.min(limit / 10));
+        // Once the limit has passed, squeue prints `INVALID` as the time left, which counts as zero.
+        let usable = |limit: Duration| {
+            parse_duration(left).unwrap_or_default().saturating_sub(Self::MARGIN.min(limit / 10))
+        };
         Some(Self {
             number: number.parse().ok()?,
             state: state.to_owned(),
             nodes: nodes.parse().unwrap_or(1),
-            usable_for: span(limit).filter(|_| state == "RUNNING").map(usable),
+            usable_for: parse_duration(limit).filter(|_| state == "RUNNING").map(usable),
             reason: reason.to_owned(),
         })
     }
 }
 
-/// `[DAYS-][HOURS:]MINUTES:SECONDS`
-fn span(text: &str) -> Option<Duration> {
+/// Reads Slurm's `[DAYS-][HOURS:]MINUTES:SECONDS`.
+fn parse_duration(text: &str) -> Option<Duration> {
     let fields = text.rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
     let seconds = fields.map(|(field, unit)| Some(u64::from(field.parse::<u32>().ok()?) * unit));
     seconds.sum::<Option<u64>>().map(Duration::from_secs)
 }
 
-/// Without the user's defaults for squeue and scancel, which could hide a job or ask a question.
+/// Prepares a command without the user's defaults for squeue and scancel, which could hide a job or ask a question.
 pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
@@ -88,7 +92,7 @@ pub fn command(program: &str) -> Command {
     command
 }
 
-/// What the command prints; or, if it fails, what it says.
+/// Runs the command and returns its stdout. If it fails, its stderr is the error.
 pub async fn output(command: &mut Command, input: &[u8]) -> Result<String> {
     let program = command.as_std().get_program().display().to_string();
     let mut child = command.kill_on_drop(true).spawn().doing("start", &program)?;
@@ -107,18 +111,18 @@ pub async fn output(command: &mut Command, input: &[u8]) -> Result<String> {
     }
 }
 
-/// Those of the jobs that are still in the queue, with one question for each cluster.
-pub async fn list(jobs: &[JobId]) -> Result<Vec<Listed>> {
+/// Returns those of `jobs` that are still in the queue. squeue is run once for each cluster.
+pub async fn list(jobs: &[SlurmJob]) -> Result<Vec<QueueEntry>> {
     let mut jobs = jobs.to_vec();
     jobs.sort_by(|a, b| a.cluster.cmp(&b.cluster));
     let mut listed = Vec::new();
     for jobs in jobs.chunk_by(|a, b| a.cluster == b.cluster) {
         let numbers: Vec<_> = jobs.iter().map(|job| job.number.to_string()).collect();
         let mut squeue = command("squeue");
-        squeue.args(["--noheader", "--all", Listed::FORMAT, &format!("--jobs={}", numbers.join(","))]);
+        squeue.args(["--noheader", "--all", QueueEntry::FORMAT, &format!("--jobs={}", numbers.join(","))]);
         match output(squeue.args(jobs[0].cluster_flag()), b"").await {
-            Ok(text) => listed.extend(text.lines().filter_map(Listed::parse)),
-            // Its answer about a single job that it has forgotten.
+            Ok(text) => listed.extend(text.lines().filter_map(QueueEntry::parse)),
+            // squeue fails with these words when it is asked about a single job that it has forgotten.
             Err(error) if error.message.contains("Invalid job id") => {}
             Err(error) => return Err(error),
         }
@@ -126,16 +130,17 @@ pub async fn list(jobs: &[JobId]) -> Result<Vec<Listed>> {
     Ok(listed)
 }
 
-/// Slurm's own SIGTERM reaches srun as well, which then kills the workers with their last results untold.
-pub async fn stop_before_time_limit(master: Handle) {
+/// If marla runs in a Slurm job, stops the master shortly before that job's time limit. Waiting for Slurm's SIGTERM
+/// would be too late: it also reaches srun, which kills the workers before they report their last results.
+pub async fn stop_before_time_limit(master: Arc<dyn RunningMaster>) {
     const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-    let Some(job) = std::env::var("SLURM_JOB_ID").ok().and_then(|id| JobId::parse(&id)) else { return };
+    let Some(job) = std::env::var("SLURM_JOB_ID").ok().and_then(|id| SlurmJob::parse(&id)) else { return };
     // A short job need not trouble the controller at all.
     let mut pause = Duration::from_secs(2);
     let mut is_due = false;
     loop {
         sleep(pause).await;
-        // Asked again before stopping, since a limit can be changed.
+        // Slurm is asked again before stopping, since the limit may have been raised.
         let listed = list(std::slice::from_ref(&job)).await.unwrap_or_default();
         match listed.iter().find(|listed| listed.number == job.number).map(|listed| listed.usable_for) {
             Some(Some(Duration::ZERO)) => break,
@@ -164,15 +169,15 @@ mod tests {
             ("RUNNING|2|UNLIMITED|UNLIMITED", None),
             ("PENDING|2|1:00|1:00", None),
         ] {
-            let listed = Listed::parse(&format!("7|{state_and_times}|None")).unwrap();
+            let listed = QueueEntry::parse(&format!("7|{state_and_times}|None")).unwrap();
             assert_eq!(listed.usable_for, seconds.map(Duration::from_secs), "{state_and_times}");
         }
     }
 
     #[test]
     fn a_job_on_another_cluster_is_named_with_it() {
-        assert_eq!(JobId::parse("a site's notice\n12\n").unwrap().arguments(), ["12"]);
-        assert_eq!(JobId::parse("12;far\n").unwrap().arguments(), ["--clusters=far", "12"]);
-        assert_eq!(JobId::parse("no"), None);
+        assert_eq!(SlurmJob::parse("a site's notice\n12\n").unwrap().arguments(), ["12"]);
+        assert_eq!(SlurmJob::parse("12;far\n").unwrap().arguments(), ["--clusters=far", "12"]);
+        assert_eq!(SlurmJob::parse("no"), None);
     }
 }

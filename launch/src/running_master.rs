@@ -1,0 +1,47 @@
+//! The little that a launcher may ask of the master, or tell it.
+
+use marla_common::Error;
+
+pub trait RunningMaster: Send + Sync {
+    /// Tells the master that workers of these names are being started, so that it waits for them.
+    fn expect(&self, names: &[String]);
+    /// Tells the master that this worker will not come. Returns whether the job was still waiting for it.
+    fn give_up_on(&self, name: &str) -> bool;
+    fn stop(&self, reason: Error);
+
+    fn job(&self) -> JobView;
+    fn worker(&self, name: &str) -> WorkerView;
+    /// `serial` is the number that the allocation's workers were given as `--allocation`.
+    fn allocation(&self, serial: u32) -> AllocationView;
+}
+
+/// The job at this moment.
+pub struct JobView {
+    pub is_closing: bool,
+    pub has_workers: bool,
+    /// Whether a stage is running and has no task left in its queue.
+    pub has_given_out_all: bool,
+    /// The units that are finished or left out. It changes whenever the job gets further.
+    pub settled_units: u64,
+}
+
+/// What the master knows about the worker of one name.
+pub struct WorkerView {
+    /// Whether the master is still waiting for it to join.
+    pub is_expected: bool,
+    /// Whether it has ever joined this master.
+    pub has_joined: bool,
+    /// Whether the master has sent it away for good.
+    pub is_banned: bool,
+    /// Whether `--fault` has crashed it.
+    pub was_crashed_on_purpose: bool,
+    /// Whether a worker of another name is connected.
+    pub has_peers: bool,
+}
+
+/// The workers that are connected from one allocation of a batch system.
+pub struct AllocationView {
+    pub workers: usize,
+    /// Whether none of them holds a task.
+    pub is_idle: bool,
+}
