@@ -1,6 +1,6 @@
 //! A batch of products whose slices are known to fit their shape: the kernels' memory safety rests on it.
 
-use crate::Shape;
+use crate::shape::Shape;
 
 /// At least one product, with no size zero.
 pub struct Batch<'a, T> {

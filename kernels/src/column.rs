@@ -3,8 +3,8 @@
 //! Here a lane is a row. Transposing `a` in registers, rather than taking dot products, keeps the order of
 //! each element's operations the same as in a tile.
 
-use crate::routine::{Compiled, Operands, Routine};
-use crate::vector::{DEPTH, MOST_LANES, Transpose};
+use crate::routine::{Compiled, Operands};
+use crate::vector::{DEPTH, MOST_LANES, Routine, Transpose};
 
 /// The most vectors of rows in one tile. Their sums are independent, which hides the latency of each.
 pub const MOST_CHAINS: usize = 5;
@@ -13,6 +13,8 @@ pub const MOST_CHAINS: usize = 5;
 struct Column<const CHAINS: usize>;
 
 impl<V: Transpose, const CHAINS: usize> Routine<V> for Column<CHAINS> {
+    type Operands = Operands<V::Real>;
+
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
     unsafe fn run(operands: &Operands<V::Real>) -> bool {

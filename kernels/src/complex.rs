@@ -5,9 +5,10 @@
 
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 
-use crate::Shape;
 use crate::batch::Batch;
-use crate::element::{Element, Real};
+use crate::element::Element;
+use crate::real::Real;
+use crate::shape::Shape;
 
 /// Tiny matrices are expanded several at a time, to share the cost of planning.
 const GROUP_BYTES: usize = 32 * 1024;

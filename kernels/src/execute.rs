@@ -2,11 +2,11 @@
 
 use bytemuck::Zeroable;
 
-use crate::Shape;
 use crate::batch::Batch;
-use crate::element::canonicalise_nans;
 use crate::plan::{self, Source, Stack};
+use crate::real::canonicalise_nans;
 use crate::routine::{CACHE_LINE, Operands};
+use crate::shape::Shape;
 use crate::vector::Vector;
 
 /// Tiny products go through each routine in groups of this size, which stay in the first-level cache.
@@ -15,9 +15,41 @@ const GROUP_BYTES: usize = 8 * 1024;
 /// A batch larger than this is taken to come from memory, and not from cache.
 const COLD_BYTES: usize = 320 * 1024;
 
+/// Rows of a tall matrix that are multiplied at a time, so that they stay in cache for every panel.
+const BAND: usize = 192;
+
 /// # Safety
 /// The CPU must have `V`'s instructions.
-pub unsafe fn multiply<V: Vector>(batch: Batch<V::Real>) {
+pub unsafe fn multiply_in_bands<V: Vector>(batch: Batch<V::Real>) {
+    let Shape { mut m, k, n } = batch.shape();
+    let [a_step, b_step, _] = batch.steps();
+    // Many matrices times one are a single tall product, which has no short tiles.
+    if a_step != 0 && b_step == 0 {
+        m *= batch.count();
+    }
+    let run = |m, a: &[V::Real], b: &[V::Real], c: &mut [V::Real]| {
+        if let Some(batch) = Batch::new(Shape { m, k, n }, a, b, c) {
+            // SAFETY: the caller vouches for the CPU.
+            unsafe { multiply::<V>(batch) }
+        }
+    };
+    let (a, b, c) = batch.into_slices();
+    if m <= BAND {
+        return run(m, a, b, c);
+    }
+    let banded = m - m % BAND;
+    for (index, c) in c.chunks_exact_mut(m * n).enumerate() {
+        let (a, a_rest) = a[index * a_step..][..m * k].split_at(banded * k);
+        let (c, c_rest) = c.split_at_mut(banded * n);
+        let b = &b[index * b_step..][..k * n];
+        run(BAND, a, b, c);
+        run(m - banded, a_rest, b, c_rest);
+    }
+}
+
+/// # Safety
+/// The CPU must have `V`'s instructions.
+unsafe fn multiply<V: Vector>(batch: Batch<V::Real>) {
     let (Shape { m, k, n }, count, steps) = (batch.shape(), batch.count(), batch.steps());
     let stacks = plan::cover::<V>(batch.shape());
 

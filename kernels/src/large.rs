@@ -1,7 +1,8 @@
 //! Large products, through the `gemm` crate.
 
-use crate::Shape;
-use crate::element::{Element, canonicalise_nans};
+use crate::element::Element;
+use crate::real::canonicalise_nans;
+use crate::shape::Shape;
 
 /// `gemm` cuts a longer inner index by the size of the CPU's cache, which would show in the rounding.
 const PANEL_DEPTH: usize = 512;

@@ -7,6 +7,7 @@
 mod batch;
 mod column;
 mod complex;
+mod dispatch;
 mod element;
 mod execute;
 mod kernel;
@@ -14,7 +15,9 @@ mod large;
 mod odd_tile;
 mod pack;
 mod plan;
+mod real;
 mod routine;
+mod shape;
 mod small;
 #[cfg(test)]
 mod tests;
@@ -25,12 +28,5 @@ pub use element::Element;
 pub use kernel::Kernel;
 pub use large::{Strided, multiply_large};
 pub use num_complex::Complex;
+pub use shape::Shape;
 pub use small::{is_small, multiply_small};
-
-/// The sizes of one product: an m×k matrix times a k×n one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
-    pub m: usize,
-    pub k: usize,
-    pub n: usize,
-}

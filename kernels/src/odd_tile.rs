@@ -4,8 +4,8 @@
 //! the odd columns of several rows for a single multiply-add per step. That pays only where blends have ports of
 //! their own.
 
-use crate::routine::{Compiled, Operands, Routine};
-use crate::vector::{MOST_LANES, Vector};
+use crate::routine::{Compiled, Operands};
+use crate::vector::{MOST_LANES, Routine, Vector};
 
 /// A tile of one vector is bound by its loads.
 const LEAST_WIDTH: usize = 2;
@@ -20,6 +20,8 @@ struct OddTile<const ROWS: usize, const WIDTH: usize, const ODD: usize>;
 impl<V: Vector, const ROWS: usize, const WIDTH: usize, const ODD: usize> Routine<V>
     for OddTile<ROWS, WIDTH, ODD>
 {
+    type Operands = Operands<V::Real>;
+
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
     unsafe fn run(operands: &Operands<V::Real>) -> bool {

@@ -2,13 +2,15 @@
 //!
 //! In place, the rows of a large `b` straddle cache lines, and at sizes such as 128 they evict each other.
 
-use crate::routine::{Compiled, Operands, Routine};
-use crate::vector::Vector;
+use crate::routine::{Compiled, Operands};
+use crate::vector::{Routine, Vector};
 
 /// Copies `k` rows of up to `WIDTH` vectors from `b` to `c`, where they are `n` apart.
 struct Pack<const WIDTH: usize>;
 
 impl<V: Vector, const WIDTH: usize> Routine<V> for Pack<WIDTH> {
+    type Operands = Operands<V::Real>;
+
     #[inline(always)]
     unsafe fn run(operands: &Operands<V::Real>) -> bool {
         let Operands { b, c, k, n, b_stride, last, .. } = *operands;

@@ -6,8 +6,9 @@
 use std::ops::Range;
 
 use crate::routine::Compiled;
+use crate::shape::Shape;
 use crate::vector::{DEPTH, Vector};
-use crate::{Shape, column, odd_tile, pack, tile};
+use crate::{column, odd_tile, pack, tile};
 
 /// A `b` larger than this is packed, panel by panel, if at least `PACK_ROWS` rows will use the copy.
 const PACK_BYTES: usize = 16 * 1024;

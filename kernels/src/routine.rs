@@ -1,9 +1,7 @@
 //! What the plan hands to an inner loop.
 
-use crate::vector::Vector;
-
 /// Where a routine reads and writes: `tiles` tiles, one below the other, in each of `count` products.
-/// All distances are in elements.
+/// All distances are in elements. Every tile must lie inside the matrices, and `k` may not be 0.
 #[derive(Clone, Copy)]
 pub struct Operands<T> {
     /// The first row, whose length is `k`.
@@ -55,13 +53,3 @@ fn prefetch<T>(_address: *const T) {
 
 /// A routine compiled for its vector's instruction set.
 pub type Compiled<T> = unsafe fn(&Operands<T>) -> bool;
-
-/// An inner loop. Implementations are `#[inline(always)]` and use no closures, so that all of their code takes
-/// on the instruction set of [`Vector::run`].
-pub trait Routine<V: Vector> {
-    /// Returns whether it may have written a NaN.
-    ///
-    /// # Safety
-    /// The CPU must have `V`'s instructions, every tile must lie inside the matrices, and `k` may not be 0.
-    unsafe fn run(operands: &Operands<V::Real>) -> bool;
-}

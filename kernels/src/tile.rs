@@ -1,12 +1,14 @@
 //! The main inner loop: a tile of `c` that stays in registers for the whole of the inner index.
 
-use crate::routine::{Compiled, Operands, Routine};
-use crate::vector::Vector;
+use crate::routine::{Compiled, Operands};
+use crate::vector::{Routine, Vector};
 
 /// `ROWS` rows of `WIDTH` vectors.
 struct Tile<const ROWS: usize, const WIDTH: usize>;
 
 impl<V: Vector, const ROWS: usize, const WIDTH: usize> Routine<V> for Tile<ROWS, WIDTH> {
+    type Operands = Operands<V::Real>;
+
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
     unsafe fn run(operands: &Operands<V::Real>) -> bool {

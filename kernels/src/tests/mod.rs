@@ -8,7 +8,7 @@ mod small;
 use bytemuck::{Zeroable, cast_slice_mut};
 
 use crate::Element;
-use crate::element::Real;
+use crate::real::Real;
 
 /// Runs a generic function for each of the four element types.
 macro_rules! for_every_type {

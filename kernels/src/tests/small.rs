@@ -8,8 +8,9 @@ use bytemuck::{Zeroable, cast_slice};
 use super::fenced::Fenced;
 use super::model::Modelled;
 use super::{Random, for_every_type};
-use crate::element::Real;
-use crate::small::{multiply_by, multiply_in_bands};
+use crate::execute::multiply_in_bands;
+use crate::real::Real;
+use crate::small::multiply_by;
 use crate::{Complex, Element, Kernel, Shape, is_small, multiply_small};
 
 fn naive<T: Element>(Shape { m, k, n }: Shape, count: usize, a: &[T], b: &[T]) -> Vec<T::Part> {

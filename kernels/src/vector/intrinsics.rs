@@ -20,7 +20,7 @@ macro_rules! vector {
             const TILE_ROWS: &[usize] = $tiles;
 
             #[target_feature(enable = $features)]
-            unsafe fn run<R: Routine<Self>>(operands: &Operands<$real>) -> bool {
+            unsafe fn run<R: Routine<Self>>(operands: &R::Operands) -> bool {
                 R::run(operands)
             }
 

@@ -8,8 +8,7 @@ pub mod portable;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
 
-use crate::element::Real;
-use crate::routine::{Operands, Routine};
+use crate::real::Real;
 
 /// How many columns [`Transpose::load_columns`] returns.
 pub const DEPTH: usize = 4;
@@ -30,6 +29,18 @@ pub struct Tuning {
     /// Whether a large `b` is copied to aligned panels.
     pub packs: bool,
     pub odd_tiles: bool,
+}
+
+/// An inner loop. Implementations are `#[inline(always)]` and use no closures, so that all of their code takes
+/// on the instruction set of [`Vector::run`].
+pub trait Routine<V: Vector> {
+    type Operands;
+
+    /// Returns whether it may have written a NaN.
+    ///
+    /// # Safety
+    /// The CPU must have `V`'s instructions, and the operands must be as their type describes.
+    unsafe fn run(operands: &Self::Operands) -> bool;
 }
 
 /// # Safety of every method
@@ -58,7 +69,7 @@ pub trait Vector: Copy {
     }
 
     /// `R`, compiled with this vector's instructions enabled.
-    unsafe fn run<R: Routine<Self>>(operands: &Operands<Self::Real>) -> bool;
+    unsafe fn run<R: Routine<Self>>(operands: &R::Operands) -> bool;
 
     unsafe fn splat(value: Self::Real) -> Self;
     unsafe fn load(from: *const Self::Real) -> Self;

@@ -2,9 +2,8 @@
 
 use std::marker::PhantomData;
 
-use super::{DEPTH, Transpose, Vector};
-use crate::element::Real;
-use crate::routine::{Operands, Routine};
+use super::{DEPTH, Routine, Transpose, Vector};
+use crate::real::Real;
 
 /// Everything about an array vector but its arithmetic.
 pub trait Layout<T: Real>: Copy {
@@ -46,7 +45,7 @@ impl<T: Real, const LANES: usize, L: Layout<T>> Vector for Array<T, LANES, L> {
     const ODD_TILE_ROWS: &[usize] = L::ODD_TILE_ROWS;
     const MOST_ODD_COLUMNS: usize = LANES / 2;
 
-    unsafe fn run<R: Routine<Self>>(operands: &Operands<T>) -> bool {
+    unsafe fn run<R: Routine<Self>>(operands: &R::Operands) -> bool {
         // SAFETY: the caller vouches for the operands.
         unsafe { R::run(operands) }
     }

@@ -3,8 +3,7 @@
 use std::arch::x86_64::*;
 
 use super::intrinsics::vector;
-use super::{AVX2_TILES, AVX512_ODD_TILES, AVX512_TILES, DEPTH, Transpose, Tuning, Vector};
-use crate::routine::{Operands, Routine};
+use super::{AVX2_TILES, AVX512_ODD_TILES, AVX512_TILES, DEPTH, Routine, Transpose, Tuning, Vector};
 
 /// Rows that get a narrow vector are at most two of them long, or three scalars.
 const NARROW_TILES: &[usize] = &[8, 6];
