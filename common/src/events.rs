@@ -143,6 +143,11 @@ pub enum LogEvent {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         local: bool,
     },
+    /// The node runs this many units at once from now on.
+    SlotsChanged {
+        node: NodeId,
+        slots: u32,
+    },
     /// `lost` is false when it left in good order.
     Left {
         node: NodeId,

@@ -19,6 +19,8 @@ use crate::{AttemptId, Error, JobId, NodeId, StageIndex, TaskId, Unit, UnitSet};
 
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub const MAX_BODY: usize = 4 << 20;
+/// How much of a pull may be results. Their sizes are only estimated, so this leaves a wide margin.
+pub const ROOM_FOR_RESULTS: usize = MAX_BODY / 4;
 
 pub const JOIN: &str = "/join";
 pub const PULL: &str = "/pull";
@@ -47,7 +49,7 @@ pub struct Hello {
 /// Which program a worker runs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Build {
-    /// The very file that the master runs, which spares both of them reading it.
+    /// The same file that the master runs, so neither of them needs to compute its checksum.
     Masters,
     Checksum(u64),
 }
@@ -70,7 +72,7 @@ pub enum Admission {
     JobOver,
 }
 
-/// One stay of one worker with one master.
+/// Names one connection of one worker to one master, from its join to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Session {
     pub node: NodeId,
@@ -81,15 +83,16 @@ pub struct Session {
 pub struct Welcome {
     pub job: JobId,
     pub session: Session,
+    /// The worker starts with this many. Each `Status` says how many it has then.
     pub slots: u32,
-    /// Whether cores share a cursor and the next task is fetched ahead. If not, tasks run singly, in equal subtasks.
+    /// Whether slots share a cursor and the next task is fetched ahead. If not, tasks run singly, in equal subtasks.
     pub shares_cursor: bool,
     pub wait: Duration,
     pub flushes: bool,
     pub pace: Option<Pace>,
 }
 
-/// The bytes that follow a welcome.
+/// The bytes that the master sends after a welcome: the first asks for a pull, and the second says that the job has ended.
 pub const NEWS: u8 = b'.';
 pub const OVER: u8 = b'!';
 
@@ -102,7 +105,6 @@ pub struct Pull {
     /// Bytes read from placed copies in this session.
     pub local_bytes: u64,
     /// What the cores have done in this session.
-    #[serde(default)]
     pub core_time: CoreTime,
 }
 
@@ -112,6 +114,8 @@ pub struct Status {
     pub sequence: u64,
     /// The latest attempt that the worker has been told of.
     pub seen: AttemptId,
+    /// How many units the worker runs at once from now on, which may be none.
+    pub slots: u32,
     pub wants_task: bool,
     /// The worker is ending on request; what it has not finished is nobody's fault.
     pub leaving: bool,
@@ -127,11 +131,12 @@ pub struct Progress {
     pub running: Vec<(Unit, f32)>,
     pub rejections: Vec<Rejection>,
     pub cut: Option<Cut>,
-    /// Set once no core works on the attempt any more.
+    /// Set once no slot works on the attempt any more, and all its results are in this or an earlier message.
     pub ended: bool,
     pub failures: Vec<(Unit, Error)>,
 }
 
+/// A unit's result. Journals store it too, so what earlier releases wrote must stay readable.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finished {
     pub unit: Unit,
@@ -144,15 +149,34 @@ pub struct Finished {
     pub files: Vec<FileStamp>,
 }
 
+impl Finished {
+    /// An estimate of its bytes as JSON.
+    pub fn size_in_message(&self) -> usize {
+        let mut size = 160 + 48 * self.files.len();
+        for (group, names) in self.counters.iter() {
+            // A byte of a name takes up to six when it is escaped.
+            size += names.keys().map(|name| 6 * (group.len() + name.len()) + 32).sum::<usize>();
+        }
+        size
+    }
+}
+
 /// A unit could not finish because of pieces of an earlier stage.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rejection {
     pub unit: Unit,
     pub stage: StageIndex,
-    /// Each with the attempt that wrote it.
+    /// The rejected units of that stage, each with the attempt that wrote its piece.
     pub pieces: Vec<(Unit, AttemptId)>,
-    /// The pieces are as they were written, and failed verification.
+    /// True if the pieces are as they were written and failed verification; false if they are damaged.
     pub wrong: bool,
+}
+
+impl Rejection {
+    /// An estimate of its bytes as JSON.
+    pub fn size_in_message(&self) -> usize {
+        80 + 40 * self.pieces.len()
+    }
 }
 
 /// The answer to "give up the units from `asked` on": those from `accepted` on were not started and never will be.

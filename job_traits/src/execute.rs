@@ -11,7 +11,7 @@ use marla_storage::job_dir::JobDir;
 use marla_storage::piece::{AttemptFile, PieceWriter, Pieces};
 use marla_storage::placement::LocalCopies;
 
-use crate::Manifest;
+use crate::{Manifest, SlotState};
 
 /// A stage as one worker is about to run it.
 pub struct StageContext {
@@ -50,6 +50,8 @@ pub struct UnitContext<'a> {
     pub earlier_failures: u32,
     pub file: &'a AttemptFile,
     pub control: &'a dyn Control,
+    /// What the slot that runs this unit keeps between its units.
+    pub slot: &'a SlotState,
     /// Whether the `corrupt` fault is on.
     pub corrupts: bool,
 }

@@ -149,6 +149,7 @@ impl State {
         if self.is_current(session) {
             self.count_worker_totals(node, &fired, local_bytes);
             self.time_cores(node, core_time);
+            self.links.entry(node).and_modify(|link| link.slots = status.slots);
             self.feed_from(Some(node), Event::Heard { node, status });
         }
         let reply = if self.is_closing {

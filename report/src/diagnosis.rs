@@ -113,7 +113,7 @@ impl<'a> Evidence<'a> {
     fn breakdown(&self) -> Breakdown {
         let (ledger, cores) = (self.ledger, self.ledger.most_cores as f64);
         Breakdown {
-            waiting: (ledger.late + ledger.gone) / cores,
+            waiting: (ledger.late + ledger.gone + ledger.lent) / cores,
             reading: self.reading / cores,
             computing: self.computing / cores,
             writing: self.writing / cores,

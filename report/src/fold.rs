@@ -162,7 +162,7 @@ impl Fold {
                 self.loads.push(Load::default());
             }
             LogEvent::Started { .. } | LogEvent::Named { .. } | LogEvent::Timed { .. } => {}
-            LogEvent::OutageBegan { .. } | LogEvent::OutageEnded { .. } => {}
+            LogEvent::OutageBegan { .. } | LogEvent::OutageEnded { .. } | LogEvent::SlotsChanged { .. } => {}
             LogEvent::LongRun { .. } | LogEvent::LongRunEnded { .. } => {}
             LogEvent::Joined { node, cores, kernel, .. } => {
                 let node = self.node(*node)?;

@@ -26,6 +26,8 @@ struct NodeAccount {
     /// The slots of its worker, and those that count: none while it is blacklisted.
     offered: u64,
     slots: u64,
+    /// The slots that its worker had, and has given up for now.
+    given_up: u64,
     is_blacklisted: bool,
     is_local: bool,
     /// The unfinished units of its attempts.
@@ -62,6 +64,7 @@ pub struct Ledger {
     /// The second up to which all is accounted for.
     pub until: f64,
     connected: u64,
+    given_up: u64,
     occupied: u64,
     /// The most cores and nodes that were connected at once, and the second at which the last of those cores came.
     pub most_cores: u64,
@@ -74,6 +77,8 @@ pub struct Ledger {
     pub late: f64,
     /// After a core's worker had gone.
     pub gone: f64,
+    /// While a connected worker had given up the slot, which is nobody's fault.
+    pub lent: f64,
     /// How many workers went while the job had work for them: of those that the master started itself, and of the others.
     pub local_departures: u64,
     pub other_departures: u64,
@@ -95,7 +100,10 @@ impl Ledger {
     pub fn advance(&mut self, now: f64, phase: Phase) {
         let span = (now - self.until).max(0.0);
         self.until += span;
-        self.gone += (self.most_cores - self.connected) as f64 * span;
+        let absent = self.most_cores - self.connected;
+        let lent = absent.min(self.given_up);
+        self.lent += lent as f64 * span;
+        self.gone += (absent - lent) as f64 * span;
         self.assigned += self.occupied as f64 * span;
         let unoccupied = (self.connected - self.occupied) as f64 * span;
         match phase {
@@ -122,9 +130,16 @@ impl Ledger {
                 })?;
                 self.note_most_cores();
             }
+            LogEvent::SlotsChanged { node, slots } => {
+                self.update(node, |node| {
+                    node.given_up = (node.given_up + node.offered).saturating_sub(slots.into());
+                    node.offered = slots.into();
+                })?;
+                self.note_most_cores();
+            }
             LogEvent::Left { node, lost, reason, .. } => {
                 let is_local = self.update(node, |node| {
-                    (node.offered, node.untimed) = (0, 0.0);
+                    (node.offered, node.given_up, node.untimed) = (0, 0, 0.0);
                     node.is_local
                 })?;
                 let departures =
@@ -185,13 +200,14 @@ impl Ledger {
 
     fn update<T>(&mut self, node: NodeId, change: impl FnOnce(&mut NodeAccount) -> T) -> Option<T> {
         let node = self.nodes.get_mut(node.index())?;
-        let (slots, occupied) = (node.slots, node.occupied());
+        let (slots, occupied, given_up) = (node.slots, node.occupied(), node.given_up);
         let spent = occupied as f64 * (self.until - std::mem::replace(&mut node.updated, self.until));
         node.untimed += spent;
         node.unfinished += spent;
         let result = change(node);
         node.count_slots();
         self.connected = self.connected - slots + node.slots;
+        self.given_up = self.given_up - given_up + node.given_up;
         self.connected_nodes = self.connected_nodes - slots.min(1) + node.slots.min(1);
         self.occupied = self.occupied - occupied + node.occupied();
         Some(result)

@@ -81,11 +81,7 @@ impl Scheduler {
         if standing == Standing::Probation && self.rules.strike_rule == StrikeRule::Fair {
             // The node now waits until its peers have done some runs. The tasks that were set aside for it may be all
             // the work that is left, so the peers must be able to take them.
-            for stage in self.stages.iter_mut().filter(|stage| stage.role != Role::Pinned) {
-                while let Some(task) = stage.queue.take_bound(id) {
-                    stage.queue.give_back(task);
-                }
-            }
+            self.unbind_tasks(id);
         }
     }
 

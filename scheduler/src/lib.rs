@@ -22,10 +22,12 @@ mod queue;
 mod ranking;
 mod rescue;
 mod sizing;
+mod slot_changes;
 mod speed;
 mod stage;
 mod validate;
 mod walk;
+pub mod worker;
 
 use std::time::Duration;
 

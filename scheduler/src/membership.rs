@@ -122,7 +122,9 @@ impl Scheduler {
             };
             self.should_dispatch |= self.gathered.is_some();
         }
-        let deserted = self.starting == 0 && (present == 0 || self.gathered.is_none());
+        // A worker that has no slots for now is expected to get some, like one that is starting.
+        let deserted =
+            self.starting + self.nodes.without_slots() == 0 && (present == 0 || self.gathered.is_none());
         self.deserted_since = deserted.then(|| self.deserted_since.unwrap_or(self.now));
     }
 

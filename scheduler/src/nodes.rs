@@ -42,8 +42,12 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn is_admitted(&self) -> bool {
+    pub fn may_hold_attempts(&self) -> bool {
         self.connected && self.standing != Standing::Blacklisted
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.may_hold_attempts() && self.slots > 0
     }
 
     /// Units per second, once measured.
@@ -57,6 +61,8 @@ impl Node {
 pub struct Nodes {
     all: Vec<Node>,
     by_standing: [u32; 4],
+    /// The nodes that would be admitted if they had a slot.
+    without_slots: u32,
     weight_sum: f64,
     rate_sum: f64,
     measured_slots: u64,
@@ -113,6 +119,9 @@ impl Nodes {
         let node = &self.all[id.index()];
         let heard = node.connected.then_some((node.heard, id));
         if !node.is_admitted() {
+            if node.may_hold_attempts() {
+                self.without_slots = self.without_slots.wrapping_add_signed(sign);
+            }
             return Keys { heard, ..Keys::default() };
         }
         let count = &mut self.by_standing[node.standing as usize];
@@ -138,6 +147,10 @@ impl Nodes {
 
     pub fn admitted(&self) -> u32 {
         self.by_standing.iter().sum()
+    }
+
+    pub fn without_slots(&self) -> u32 {
+        self.without_slots
     }
 
     pub fn count(&self, standing: Standing) -> u32 {

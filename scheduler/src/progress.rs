@@ -22,13 +22,14 @@ impl Scheduler {
         if !self.nodes[id].connected || status.sequence <= self.nodes[id].sequence {
             return;
         }
+        self.follow_slots(id, status.slots);
         let now = self.now;
         let ages =
             status.attempts.iter().flat_map(|progress| &progress.running).map(|&(_, age)| seconds(age));
         self.nodes.update(id, |node| {
             (node.heard, node.sequence, node.seen) = (now, status.sequence, status.seen);
             // A wish sent before the last task arrived has already been granted.
-            node.wants_task = status.wants_task && status.seen >= node.latest;
+            node.wants_task = status.wants_task && status.slots > 0 && status.seen >= node.latest;
             node.speed.set_running(ages);
         });
         for progress in status.attempts {

@@ -15,7 +15,7 @@ impl Speed {
 
     pub fn record(&mut self, units: usize, seconds: f64, slots: u32) {
         // Long units fade by count and not by time, so that one odd item is not the whole estimate.
-        let fade = (-seconds / f64::from(slots) / Self::MEMORY).exp().max(0.5f64.powi(units as i32));
+        let fade = (-seconds / f64::from(slots.max(1)) / Self::MEMORY).exp().max(0.5f64.powi(units as i32));
         self.units = self.units * fade + units as f64;
         self.seconds = self.seconds * fade + seconds;
     }
@@ -37,6 +37,8 @@ impl Speed {
 
     /// The time from the last report until `held` units, the running ones among them, are all finished.
     pub fn time_for(&self, held: u64, slots: u32, guess: f64) -> f64 {
+        // A node without slots still finishes the units that it is running.
+        let slots = slots.max(1);
         let usual = if self.units > 0.0 { self.seconds / self.units } else { guess };
         // An overdue unit is expected to need as long again as it is overdue.
         let mut free_in: Vec<f64> = self.ages.iter().map(|age| (usual - age).abs()).collect();

@@ -46,7 +46,7 @@ impl Scheduler {
             require(node.attempts.iter().all(is_listed), || {
                 format!("{} lists another's attempt", node.name)
             })?;
-            require(node.is_admitted() || node.attempts.is_empty(), || {
+            require(node.may_hold_attempts() || node.attempts.is_empty(), || {
                 format!("{} is gone, with work", node.name)
             })?;
             require(node.standing == self.tracker.standing(id), || {

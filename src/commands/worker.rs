@@ -120,6 +120,7 @@ pub fn run(args: WorkerArgs) -> Result<(), Failure> {
         only_epoch: epoch.or(args.launched).map(Epoch),
         wait: args.wait,
         executors: Arc::new(|stage| marla_jobs::executor(stage, rust_jobs::all())),
+        slots: Default::default(),
         notify: Box::new({
             let (label, is_quiet) = (label.clone(), args.quiet || is_local);
             move |text| {

@@ -1,66 +1,33 @@
-//! Flushes beside the cores, so that a unit is reported only once the file server has it.
+//! The thread that flushes beside the slots, so that a unit is reported only once the file server has it.
 
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use marla_common::{Error, Result};
+use crossbeam::channel::Receiver;
+use marla_scheduler::worker::WorkerEvent;
 use marla_storage::timing;
 
-use crate::attempt::Attempt;
+use crate::attempt::{OpenAttempt, attempt_event};
+use crate::driver::Driver;
+use crate::unit::catch_panic;
 
-#[derive(Default)]
-pub struct Flusher {
-    /// An error is told once, and may be about any write so far to a file that attempts share. So no
-    /// attempt that had begun by then is trusted any more.
-    failure: Option<(Instant, Error)>,
-    /// A flush may hold up writes to its file, so the cores get as long as it took before the next.
-    rests_until: Option<Instant>,
-}
-
-impl Flusher {
-    /// Covers every unit of the attempt that was done when it began.
-    pub fn flush(&mut self, attempt: &Attempt, flush: impl FnOnce() -> Result<()>) {
-        if attempt.state().unflushed.is_empty() {
-            return;
-        }
-        while Some(Instant::now()) < self.rests_until && attempt.state().has_units_to_run() {
+/// Returns when the driver has been dropped.
+pub fn flush_on_request(driver: &Weak<Driver>, requests: &Receiver<Arc<OpenAttempt>>) {
+    // A flush may hold up writes to its file, so the slots get as long as it took before the next one begins.
+    let mut rest_until = Instant::now();
+    for attempt in requests {
+        let (Some(driver), id) = (driver.upgrade(), attempt.assignment.attempt) else { return };
+        while Instant::now() < rest_until && driver.ask(|machine| machine.has_units_to_run(id)) {
             std::thread::sleep(Duration::from_millis(1));
         }
-        let (count, began) = (attempt.state().unflushed.len(), Instant::now());
-        if let Err(error) = timing::flushing(flush) {
-            self.failure = Some((Instant::now(), error));
-        }
-        self.rests_until = Some(Instant::now() + began.elapsed());
-        let mut state = attempt.state();
-        if let Some((_, error)) = self.failure.as_ref().filter(|(when, _)| attempt.received <= *when) {
-            let first = std::mem::take(&mut state.unflushed)[0].unit;
-            state.fail(first, error.clone());
-        } else {
-            let flushed: Vec<_> = state.unflushed.drain(..count).collect();
-            state.finished.extend(flushed);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use marla_common::UnitSet;
-    use marla_common::wire::Finished;
-
-    use super::*;
-    use crate::attempt::tests::attempt;
-
-    #[test]
-    fn a_failed_flush_fails_every_attempt_that_had_begun_and_no_later_one() {
-        let mut flusher = Flusher::default();
-        let mut finishes = |attempt: &Attempt, result| {
-            attempt.state().unflushed.push(Finished::default());
-            flusher.flush(attempt, || result);
-            !attempt.state().finished.is_empty()
-        };
-        let (told, untold) = (attempt(UnitSet::default()), attempt(UnitSet::default()));
-        assert!(!finishes(&told, Err(Error::failed("lost"))));
-        assert!(!finishes(&told, Ok(())) && !finishes(&untold, Ok(())));
-        assert_eq!(untold.state().failures[0].1.message, "lost");
-        assert!(finishes(&attempt(UnitSet::default()), Ok(())));
+        driver.feed(WorkerEvent::FlushBegan(id));
+        let began = Instant::now();
+        // Both what the stage writes in place and the attempt's own file are flushed.
+        let flush =
+            || attempt.stage.get().map_or(Ok(()), |stage| stage.execute.flush()).and(attempt.file.flush());
+        let result = timing::flushing(|| catch_panic(flush)).and_then(|result| result);
+        rest_until = Instant::now() + began.elapsed();
+        attempt_event!(trace, attempt.assignment, ?result, "flushed");
+        driver.feed(WorkerEvent::FlushEnded { attempt: id, result });
     }
 }

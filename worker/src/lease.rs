@@ -18,7 +18,8 @@ impl Lease {
         self.renewed.notify_all();
     }
 
-    /// A renewal comes after the cancellations that it was answered with, so the lease is looked at first.
+    /// Waits until the lease holds. An answer's cancellations are carried out before its renewal, so reading the lease
+    /// first ensures that a renewed lease is never seen without them.
     pub fn wait(&self, is_cancelled: impl Fn() -> bool) -> Result<()> {
         loop {
             let until = lock(&self.until);

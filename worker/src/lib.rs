@@ -1,18 +1,21 @@
-//! The worker: finds the master, pulls tasks over HTTP, and runs them on a pool of cores.
+//! The worker: finds the master, pulls tasks over HTTP, and runs their units on one thread for each slot.
 //!
-//! It knows no job. The thread that talks to the master touches no file and runs no unit, so heartbeats
-//! go on whatever the cores are stuck in. Internal to marla: any release may change it.
+//! It knows no job, and decides nothing: `marla_scheduler::worker` says what to run and what to report, and `driver`
+//! carries that out. The thread that talks to the master reads no file and runs no unit, so heartbeats go on whatever
+//! the slots are stuck in. Internal to marla: any release may change it.
 
 mod attempt;
 mod client;
-mod cores;
+mod driver;
 mod faults;
 mod flusher;
 mod lease;
 mod life;
-mod pool;
 mod search;
 mod session;
+mod slots;
+mod stages;
+mod unit;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -23,6 +26,7 @@ use marla_job_traits::Executors;
 
 pub use client::{Client, Unreachable};
 pub use life::work;
+pub use slots::SlotHandle;
 
 pub struct Worker {
     /// The job's output or its directory.
@@ -32,9 +36,11 @@ pub struct Worker {
     pub may_rename: bool,
     /// A worker that a master started serves that master alone.
     pub only_epoch: Option<Epoch>,
-    /// Patience with a master that has gone; by default the job's own.
+    /// How long to wait for another master when one has gone. By default, the job's own `--wait`.
     pub wait: Option<Duration>,
     pub executors: Executors,
+    /// Keep a clone of this to change the number of slots while the worker works.
+    pub slots: SlotHandle,
     /// Told whatever the user should know.
     pub notify: Box<dyn Fn(&str) + Send + Sync>,
 }

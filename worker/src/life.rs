@@ -8,24 +8,45 @@ use marla_common::text::shown;
 use marla_common::{Error, Result};
 
 use crate::Worker;
-use crate::cores::Shared;
-use crate::pool::Pool;
+use crate::driver::Driver;
 use crate::search::{Joined, blacklisted, find_master, is_local};
-use crate::session::{End, Mutes, Session};
+use crate::session::{DRAIN, End, Mutes, Session};
+use crate::slots::SlotThreads;
+use crate::stages::StageLoader;
+use crate::unit::SessionContext;
 
 /// Serves the job until it ends, or until `asked_to_leave` resolves.
 pub async fn work(mut worker: Worker, asked_to_leave: impl Future<Output = ()>) -> Result<()> {
+    let mut threads = SlotThreads::new(worker.slots.clone());
+    let result = serve_masters(&mut worker, &mut threads, asked_to_leave).await;
+    let _ = tokio::time::timeout(DRAIN, threads.end_all()).await;
+    result
+}
+
+async fn serve_masters(
+    worker: &mut Worker,
+    threads: &mut SlotThreads,
+    asked_to_leave: impl Future<Output = ()>,
+) -> Result<()> {
+    let mut wanted_slots = worker.slots.wanted();
     let mut asked_to_leave = pin!(asked_to_leave);
     let mut mutes = Mutes::default();
-    // Set once a master has been lost: the first is waited for without limit.
+    // Unless the user gave a limit, the first master is waited for without one.
     let mut patience = worker.wait;
     let mut has_joined = false;
     loop {
         let search = async {
             mutes.wait().await;
-            find_master(&mut worker, patience, has_joined).await
+            find_master(worker, patience, has_joined).await
+        };
+        // Slots can be taken away between masters too. New ones are made when there is a session for them.
+        let give_up_slots = async {
+            while wanted_slots.changed().await.is_ok() {
+                threads.end_spare_beyond(wanted_slots.borrow_and_update().unwrap_or(u32::MAX));
+            }
         };
         let joined = tokio::select! {
+            () = give_up_slots => None,
             () = &mut asked_to_leave => None,
             joined = search => joined?,
         };
@@ -34,29 +55,27 @@ pub async fn work(mut worker: Worker, asked_to_leave: impl Future<Output = ()>) 
             (worker.notify)(&format!("{} joined the job in {}", worker.hello.name, shown(dir.path())));
         }
         patience = worker.wait.or(Some(welcome.wait));
-        let pool = Pool::start(Shared {
+        let context = SessionContext {
+            stages: StageLoader::new(worker, dir, contact.epoch, &welcome),
             welcome,
-            node: worker.hello.name.clone(),
-            dir,
-            epoch: contact.epoch,
-            executors: worker.executors.clone(),
             lease: Default::default(),
             faults: Default::default(),
-            bell: Default::default(),
             job_start: Mutex::new(Instant::now()),
-            copies: Default::default(),
-            stage: Default::default(),
-        })?;
-        match Session::new(client, &contact, pool, &mut mutes).serve(news, &mut asked_to_leave).await {
+        };
+        let driver = Driver::start(context, threads.take_for_next_session())?;
+        let session = Session::new(client, &contact, driver.clone(), &mut mutes);
+        let end = session.serve(news, &mut wanted_slots, &mut asked_to_leave).await;
+        *threads = driver.take_threads();
+        match end? {
             End::JobOver if worker.only_epoch.is_none() => {
                 (worker.notify)(&format!("the job has ended; marla status {} says how", shown(&worker.job)));
                 return Ok(());
             }
             End::JobOver | End::Asked => return Ok(()),
-            // The master has told its user why, and its own workers have no other.
-            End::Blacklisted if is_local(&worker) => return Ok(()),
+            // A local worker shares its user with the master, which has already said why.
+            End::Blacklisted if is_local(worker) => return Ok(()),
             End::Blacklisted => return Err(blacklisted(&worker.hello.name)),
-            End::Hung if is_local(&worker) => return Ok(()),
+            End::Hung if is_local(worker) => return Ok(()),
             End::Hung => return Err(Error::failed("an injected fault hung this worker")),
             End::Disconnected => has_joined = true,
         }

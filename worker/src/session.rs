@@ -1,23 +1,26 @@
-//! One stay with one master: the pull loop, which is also the heartbeat.
+//! One session with one master: the pull loop, which is also the heartbeat.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use marla_common::contact::Contact;
 use marla_common::fault::FaultKind;
-use marla_common::lock;
-use marla_common::wire::{self, ArmedFault, Pull, Reply, Status};
+use marla_common::wire::{self, ArmedFault, Pull, Reply};
+use marla_common::{Result, lock};
+use marla_scheduler::worker::WorkerMachine;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustix::process::{Signal, getpid, kill_process};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::client::{Client, News};
-use crate::pool::Pool;
+use crate::driver::Driver;
 
 /// How long a leaving worker gives its last report, and then its programs, to end.
 const LAST_REPORT: Duration = Duration::from_secs(1);
-const DRAIN: Duration = Duration::from_secs(5);
+pub const DRAIN: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(20);
 
 #[derive(Debug, PartialEq)]
@@ -31,7 +34,7 @@ pub enum End {
     Hung,
 }
 
-/// The `mute` faults of a worker process. One outlasts the session in which it began.
+/// The `mute` faults of a worker process. A mute goes on when the session in which it began has ended.
 #[derive(Default)]
 pub struct Mutes {
     begun: BTreeSet<usize>,
@@ -49,7 +52,7 @@ impl Mutes {
 pub struct Session<'a> {
     client: Client,
     contact: &'a Contact,
-    pool: Pool,
+    driver: Arc<Driver>,
     mutes: &'a mut Mutes,
     local_bytes: u64,
     random: ChaCha8Rng,
@@ -57,66 +60,93 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(client: Client, contact: &'a Contact, pool: Pool, mutes: &'a mut Mutes) -> Self {
-        let session = pool.shared.welcome.session;
+    pub fn new(client: Client, contact: &'a Contact, driver: Arc<Driver>, mutes: &'a mut Mutes) -> Self {
+        let session = driver.context.welcome.session;
         let random = ChaCha8Rng::seed_from_u64(session.serial ^ u64::from(session.node.0) << 32);
-        Self { client, contact, pool, mutes, local_bytes: 0, random, hangs: false }
+        Self { client, contact, driver, mutes, local_bytes: 0, random, hangs: false }
     }
 
-    pub async fn serve(mut self, mut news: News, asked_to_leave: impl Future<Output = ()>) -> End {
-        let shared = self.pool.shared.clone();
+    /// Fails only if a slot's thread cannot be started.
+    pub async fn serve(
+        mut self,
+        mut news: News,
+        wanted_slots: &mut watch::Receiver<Option<u32>>,
+        asked_to_leave: impl Future<Output = ()>,
+    ) -> Result<End> {
+        let driver = self.driver.clone();
         let listen = async {
             loop {
                 match news.next().await {
                     Some(wire::OVER) => return End::JobOver,
-                    Some(_) => shared.bell.notify_one(),
+                    Some(_) => driver.pull_now.notify_one(),
                     None => return End::Disconnected,
                 }
             }
         };
+        let follow_slots = async {
+            loop {
+                let count = wanted_slots.borrow_and_update().unwrap_or(driver.context.welcome.slots);
+                driver.set_slots(count)?;
+                if wanted_slots.changed().await.is_err() {
+                    return Ok(End::Asked);
+                }
+            }
+        };
+        // In this order, so that the slots exist before the first pull.
         let end = tokio::select! {
             biased;
-            end = listen => end,
-            () = asked_to_leave => End::Asked,
-            end = self.pull_loop() => end,
+            end = listen => Ok(end),
+            () = asked_to_leave => Ok(End::Asked),
+            end = follow_slots => end,
+            end = self.pull_loop() => Ok(end),
         };
-        self.pool.cancel_all();
+        driver.leave();
         if self.hangs {
-            return End::Hung;
+            return Ok(End::Hung);
         }
-        if end == End::Asked || end == End::JobOver && self.pool.has_work() {
-            let pull = self.message(true);
+        let has_last_report = match end {
+            Ok(End::Asked) | Err(_) => true,
+            Ok(End::JobOver) => driver.ask(WorkerMachine::holds_attempts),
+            Ok(_) => false,
+        };
+        if has_last_report {
+            let pull = self.message();
             let _ = self.client.pull(&pull, LAST_REPORT).await;
         }
         drop(news);
-        let _ = timeout(DRAIN, self.pool.drained()).await;
+        let _ = timeout(DRAIN, driver.drained()).await;
         end
     }
 
-    fn message(&mut self, leaving: bool) -> Pull {
-        let status = self.pool.status(leaving);
-        let shared = &self.pool.shared;
-        self.local_bytes +=
-            shared.copies.get().into_iter().flatten().map(|copies| copies.take_served()).sum::<u64>();
+    fn message(&mut self) -> Pull {
+        let (status, context) = (self.driver.status(), &self.driver.context);
+        tracing::trace!(
+            sequence = status.sequence,
+            wants_task = status.wants_task,
+            slots = status.slots,
+            "pull"
+        );
+        self.local_bytes += context.stages.take_local_bytes();
         Pull {
-            session: shared.welcome.session,
+            session: context.welcome.session,
             status,
-            fired: shared.faults.totals(),
+            fired: context.faults.totals(),
             local_bytes: self.local_bytes,
-            core_time: self.pool.core_time(),
+            core_time: self.driver.core_time(),
         }
     }
 
     async fn pull_loop(&mut self) -> End {
         let mut answered = Instant::now();
         loop {
-            let (pull, sent_at) = (self.message(false), Instant::now());
+            let (pull, sent_at) = (self.message(), Instant::now());
             let pause = match self.send(&pull).await {
                 Some(Reply::Continue { orders, faults, job_time, pull_within }) => {
                     answered = Instant::now();
-                    *lock(&self.pool.shared.job_start) = answered.checked_sub(job_time).unwrap_or(answered);
-                    let is_urgent = self.follow(&pull.status, orders, &faults, sent_at).await;
-                    if is_urgent { continue } else { pull_within }
+                    *lock(&self.driver.context.job_start) =
+                        answered.checked_sub(job_time).unwrap_or(answered);
+                    self.follow(orders, &faults, sent_at).await;
+                    pull_within
                 }
                 Some(Reply::Unknown) => return End::Disconnected,
                 Some(Reply::Blacklisted) => return End::Blacklisted,
@@ -129,24 +159,25 @@ impl<'a> Session<'a> {
                     continue;
                 }
             };
-            let _ = timeout(pause, self.pool.shared.bell.notified()).await;
+            let _ = timeout(pause, self.driver.pull_now.notified()).await;
         }
     }
 
-    /// A silent master is stayed with, since it may only be paused, until it is gone or replaced, or patience ends.
+    /// Whether to give up on a master that has been silent since `answered`. It may only be paused, so the worker stays
+    /// until its contact file is gone or replaced, or `--wait` has passed.
     async fn is_abandoned(&self, answered: Instant) -> bool {
-        let (dir, epoch) = (self.pool.shared.dir.clone(), self.contact.epoch);
+        let (dir, epoch) = (self.driver.context.stages.dir.clone(), self.contact.epoch);
         let is_replaced =
             move || dir.read_contact().is_ok_and(|contact| contact.is_none_or(|other| other.epoch != epoch));
         let look = timeout(self.contact.lease / 8, tokio::task::spawn_blocking(is_replaced));
         matches!(look.await, Ok(Ok(true)))
-            || answered.elapsed() > self.contact.lease + self.pool.shared.welcome.wait
+            || answered.elapsed() > self.contact.lease + self.driver.context.welcome.wait
     }
 
     /// Under the `drop` fault, a lost request is as likely to be lost on the way back as on the way there.
     async fn send(&mut self, pull: &Pull) -> Option<Reply> {
-        let faults = &self.pool.shared.faults;
-        let mut drops = faults.acting_on(self.pool.ordinal).into_iter();
+        let faults = &self.driver.context.faults;
+        let mut drops = faults.acting_on(self.driver.ask(WorkerMachine::ordinal)).into_iter();
         let lost =
             drops.find(|(_, kind)| matches!(kind, FaultKind::Drop(share) if self.random.random_bool(*share)));
         lost.inspect(|(place, _)| faults.count(*place));
@@ -156,33 +187,26 @@ impl<'a> Session<'a> {
         self.client.pull(pull, self.contact.lease / 3).await.ok().filter(|_| lost.is_none())
     }
 
-    async fn follow(
-        &mut self,
-        sent: &Status,
-        orders: wire::Orders,
-        faults: &[ArmedFault],
-        sent_at: Instant,
-    ) -> bool {
+    async fn follow(&mut self, orders: wire::Orders, faults: &[ArmedFault], sent_at: Instant) {
         if faults.iter().any(|fault| fault.kind == FaultKind::Crash) {
             let _ = kill_process(getpid(), Signal::KILL);
         }
         if faults.iter().any(|fault| fault.kind == FaultKind::Hang) {
             self.hangs = true;
-            self.pool.cancel_all();
+            self.driver.leave();
             return std::future::pending().await;
         }
-        self.pool.shared.faults.arm(faults.to_vec());
-        let mut is_urgent = self.pool.follow(sent, orders);
-        self.pool.shared.lease.renew(sent_at + self.contact.lease);
+        self.driver.context.faults.arm(faults.to_vec());
+        self.driver.follow(orders);
+        self.driver.context.lease.renew(sent_at + self.contact.lease);
         for fault in faults {
             if let FaultKind::Mute(time) = fault.kind
                 && self.mutes.begun.insert(fault.place)
             {
                 self.mutes.until = Some(Instant::now() + time);
                 self.mutes.wait().await;
-                is_urgent = true;
+                self.driver.pull_now.notify_one();
             }
         }
-        is_urgent
     }
 }

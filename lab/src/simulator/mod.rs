@@ -1,11 +1,10 @@
-//! One run in virtual time. The scheduler is the real one; workers, the network and faults are models.
+//! One run in virtual time. The scheduler and the worker machine are the real ones. Units, the network and faults are models.
 
 mod faults;
 mod network;
 mod placement;
 mod stages;
 mod tarazu;
-mod worker;
 mod world;
 
 use marla_common::Result;
@@ -20,14 +19,14 @@ use crate::experiment::workload::Shape;
 use placement::Blocks;
 use world::World;
 
-/// All that a simulated run follows from.
+/// Everything that determines a simulated run.
 struct Scene<'a> {
     cluster: &'a Cluster,
     options: RunOptions,
     model: Model,
     shape: Shape,
     blocks: Option<Blocks>,
-    /// What the nodes start with, if anything.
+    /// The ranks that the nodes start with, if they have any.
     ranks: Option<Vec<Ranked>>,
     seed: u64,
 }

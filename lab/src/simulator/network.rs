@@ -22,7 +22,7 @@ impl Channel {
         if self.bytes_per_second.is_infinite() {
             return start;
         }
-        self.free_at = self.free_at.max(start) + super::worker::span(bytes / self.bytes_per_second);
+        self.free_at = self.free_at.max(start) + bounded_duration(bytes / self.bytes_per_second);
         self.free_at
     }
 }
@@ -57,4 +57,9 @@ impl Network {
         }
         self.file_server.carry(start, bytes).max(self.links[self.racks[node.index()]].carry(start, bytes))
     }
+}
+
+/// Caps the time, so that sums of such times cannot overflow.
+pub fn bounded_duration(seconds: f64) -> Duration {
+    Duration::from_nanos((seconds.min(1e9) * 1e9) as u64)
 }

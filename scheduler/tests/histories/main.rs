@@ -1,4 +1,4 @@
-//! Seeded fault histories of the real scheduler. One seed gives the job, the cluster and every fault.
+//! Seeded fault histories of the real scheduler and the real worker machine. One seed gives the job, the cluster and every fault.
 //!
 //! `HISTORIES=1000000` runs more of them, and `SEED=n` runs one and prints its story.
 
@@ -7,7 +7,9 @@ mod master;
 mod oracle;
 mod plain;
 mod scenario;
+mod units;
 mod worker;
+mod worker_oracle;
 mod world;
 
 use std::panic::catch_unwind;
@@ -49,6 +51,10 @@ fn every_history_keeps_the_invariants_and_finishes_once_healed() {
         "trial",
         "return",
         "death",
+        "announcement",
+        "failed flush",
+        "slot removed",
+        "no slots",
     ];
     for what in expected.into_iter().filter(|_| seeds.end - seeds.start >= 1000) {
         assert!(coverage.get(what).is_some_and(|&count| count >= 20), "too few histories had: {what}");

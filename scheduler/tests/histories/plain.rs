@@ -7,13 +7,12 @@ use std::time::Duration;
 use marla_common::events::{LogEvent, Outcome};
 use marla_common::options::Rules;
 use marla_common::stage::MAP;
-use marla_common::wire::Finished;
+use marla_common::wire::{Finished, ROOM_FOR_RESULTS};
 use marla_common::{AttemptId, Epoch, Error, NodeId, Unit};
+use marla_scheduler::worker::{Instruction, SlotId, UnitOutcome, WorkerEvent, WorkerMachine};
 use marla_scheduler::{Action, Event, PlannedStage, Scheduler, Strikes};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
-
-use crate::worker::Worker;
 
 const LATENCY: Duration = Duration::from_micros(200);
 
@@ -58,7 +57,7 @@ impl Ending {
 
 enum Step {
     Pull,
-    End { attempt: AttemptId, unit: Unit, fails: bool },
+    End { slot: SlotId, unit: Unit, fails: bool },
 }
 
 struct Run<'a, F> {
@@ -66,7 +65,8 @@ struct Run<'a, F> {
     chance_of_failure: F,
     random: ChaCha8Rng,
     scheduler: Scheduler,
-    workers: Vec<Worker>,
+    workers: Vec<WorkerMachine>,
+    next_pulls: Vec<Duration>,
     agenda: BTreeMap<(Duration, u64), (usize, Step)>,
     scheduled: u64,
     owners: BTreeMap<AttemptId, usize>,
@@ -81,17 +81,16 @@ impl Job {
     }
 
     pub fn run(&self, seed: u64, chance_of_failure: impl FnMut(Start) -> f64) -> Ending {
-        let worker = |_| {
-            let mut worker = Worker::default();
-            worker.slots = self.slots;
-            worker
-        };
+        let scheduler = Scheduler::new(self.rules.clone(), Epoch(1));
         let mut run = Run {
             job: self,
             chance_of_failure,
             random: ChaCha8Rng::seed_from_u64(seed),
-            scheduler: Scheduler::new(self.rules.clone(), Epoch(1)),
-            workers: (0..self.nodes).map(worker).collect(),
+            workers: (0..self.nodes)
+                .map(|_| WorkerMachine::new(self.slots as u32, scheduler.shares_cursor()))
+                .collect(),
+            next_pulls: vec![Duration::ZERO; self.nodes],
+            scheduler,
             agenda: BTreeMap::new(),
             scheduled: 0,
             owners: BTreeMap::new(),
@@ -111,9 +110,9 @@ impl Job {
             );
             run.ending.time = at;
             match step {
-                Step::Pull if run.workers[place].next_pull == at => run.pull(place),
+                Step::Pull if run.next_pulls[place] == at => run.pull(place),
                 Step::Pull => {}
-                Step::End { attempt, unit, fails } => run.end_unit(place, attempt, unit, fails),
+                Step::End { slot, unit, fails } => run.end_unit(place, slot, unit, fails),
             }
         }
         run.ending
@@ -126,9 +125,9 @@ impl<F: FnMut(Start) -> f64> Run<'_, F> {
         self.agenda.insert((self.ending.time + after, self.scheduled), (place, step));
     }
 
-    /// Unless it pulls sooner anyway.
+    /// Schedules a pull, unless one is due sooner.
     fn pull_after(&mut self, place: usize, pause: Duration) {
-        let (now, next) = (self.ending.time, &mut self.workers[place].next_pull);
+        let (now, next) = (self.ending.time, &mut self.next_pulls[place]);
         if *next <= now || now + pause < *next {
             *next = now + pause;
             self.schedule(place, pause, Step::Pull);
@@ -172,38 +171,36 @@ impl<F: FnMut(Start) -> f64> Run<'_, F> {
     }
 
     fn pull(&mut self, place: usize) {
-        let (node, now) = (NodeId(place as u32), self.ending.time);
-        let status = self.workers[place].status(now, self.scheduler.shares_cursor(), false);
-        self.feed(Event::Heard { node, status: status.clone() });
-        self.workers[place].follow(&status, self.scheduler.orders(node));
-        self.start_units(place);
-        let has_news = std::mem::take(&mut self.workers[place].has_news);
-        self.pull_after(place, if has_news { LATENCY } else { self.scheduler.pull_interval() });
+        let node = NodeId(place as u32);
+        let status = self.workers[place].status(self.ending.time, ROOM_FOR_RESULTS);
+        self.feed(Event::Heard { node, status });
+        self.pull_after(place, self.scheduler.pull_interval());
+        self.feed_worker(place, WorkerEvent::Answered(self.scheduler.orders(node)));
     }
 
-    fn start_units(&mut self, node: usize) {
+    fn feed_worker(&mut self, node: usize, event: WorkerEvent) {
         let at = self.ending.time;
-        while let Some((attempt, unit)) = self.workers[node].start_unit(at) {
-            let fails = self.random.random_bool((self.chance_of_failure)(Start { node, unit, at }));
-            let share = self.random.random_range(0.8..1.2) * if fails { self.job.failure_time } else { 1.0 };
-            self.schedule(node, self.job.unit_time.mul_f64(share), Step::End { attempt, unit, fails });
+        self.workers[node].handle(at, event);
+        while let Some(instruction) = self.workers[node].next_instruction(at) {
+            match instruction {
+                Instruction::Start { slot, unit, .. } => {
+                    let fails = self.random.random_bool((self.chance_of_failure)(Start { node, unit, at }));
+                    let share =
+                        self.random.random_range(0.8..1.2) * if fails { self.job.failure_time } else { 1.0 };
+                    self.schedule(node, self.job.unit_time.mul_f64(share), Step::End { slot, unit, fails });
+                }
+                Instruction::Pull => self.pull_after(node, LATENCY),
+                _ => {}
+            }
         }
     }
 
-    fn end_unit(&mut self, place: usize, attempt: AttemptId, unit: Unit, fails: bool) {
-        let worker = &mut self.workers[place];
-        let Some(run) = worker.runs.iter_mut().find(|run| run.assignment.attempt == attempt) else { return };
-        let (_, since) = run.running.extract_if(.., |(other, _)| *other == unit).next().unwrap();
-        if fails {
-            run.unstarted = Default::default();
-            run.unreported.failures.push((unit, Error::failed("it failed")));
+    fn end_unit(&mut self, place: usize, slot: SlotId, unit: Unit, fails: bool) {
+        let outcome = if fails {
+            UnitOutcome::Failed(Error::failed("it failed"))
         } else {
-            let seconds = (self.ending.time - since).as_secs_f32();
-            run.unreported.finished.push(Finished { unit, seconds, ..Finished::default() });
-        }
-        if run.unstarted.len() <= worker.slots as u64 {
-            self.pull_after(place, LATENCY);
-        }
-        self.start_units(place);
+            UnitOutcome::Finished(Finished { unit, ..Finished::default() })
+        };
+        self.feed_worker(place, WorkerEvent::UnitEnded { slot, outcome });
     }
 }

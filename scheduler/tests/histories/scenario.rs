@@ -5,6 +5,7 @@ use std::time::Duration;
 use marla_common::Unit;
 use marla_common::options::{Granularity, Policy, Quorum, Rules, StrikeRule};
 use marla_common::stage::Role;
+use marla_common::wire::ROOM_FOR_RESULTS;
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 
@@ -20,6 +21,10 @@ pub struct Scenario {
     /// Slow and long enough for a blacklisted node's trials.
     pub is_long: bool,
     pub is_placed: bool,
+    /// Whether a unit may be reported only after a flush.
+    pub flushes: bool,
+    /// How many bytes of results fit in a status. Where that is little, an attempt takes several to report.
+    pub room: usize,
     pub nodes: usize,
     /// Which kinds of fault this history has, as bits. Some have few, so that one fault cannot hide another.
     pub kinds: u32,
@@ -66,6 +71,8 @@ impl Scenario {
             flakiness: if random.random_bool(0.2) { random.random_range(0.01..0.5) } else { 0.0 },
             is_long,
             is_placed: first == Role::Pinned || random.random_bool(0.2),
+            flushes: random.random_bool(0.3),
+            room: if random.random_bool(0.2) { 200 } else { ROOM_FOR_RESULTS },
             nodes,
             // A master that is killed often never gets as far as a trial.
             kinds: random.random::<u32>() & if is_long { !(1 << 9) } else { !0 }

@@ -3,21 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use marla_common::piece::Piece;
-use marla_common::stage::Role;
-use marla_common::wire::{Finished, Orders, Rejection, Status};
-use marla_common::{AttemptId, Epoch, Error, NodeId, StageIndex, Unit};
+use marla_common::wire::{Orders, Status};
+use marla_common::{AttemptId, Epoch, NodeId, Unit};
+use marla_scheduler::worker::{SlotId, WorkerEvent, WorkerMachine};
 use marla_scheduler::{Event, PlanRequest};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::master::{JournalLine, Master};
 use crate::oracle::{Coverage, Oracle};
-use crate::scenario::{Scenario, truth};
-use crate::worker::{Vice, Worker};
+use crate::scenario::Scenario;
+use crate::worker::{Defect, Worker};
+use crate::worker_oracle::WorkerOracle;
 
 /// A worker, and the session in which a step was scheduled.
-type Who = (usize, u64);
+pub type Who = (usize, u64);
 
 #[derive(Clone)]
 pub enum Step {
@@ -31,7 +31,9 @@ pub enum Step {
     Request(Who, Status),
     Reply(Who, u64, Option<Orders>),
     Closed(Who),
-    UnitEnds(Who, AttemptId, Unit),
+    UnitEnds(Who, SlotId, AttemptId, Unit),
+    FlushBegins(Who, AttemptId),
+    FlushEnds(Who, AttemptId),
     Fault,
     Heal,
 }
@@ -45,13 +47,14 @@ pub struct World {
     pub now: Duration,
     pub healed_at: Duration,
     /// Every run that ends before this fails.
-    outage_until: Duration,
+    pub outage_until: Duration,
     pub master: Option<Master>,
     pub epochs: u32,
     pub workers: Vec<Worker>,
     pub journal: Vec<JournalLine>,
     pub damaged: BTreeSet<(AttemptId, Unit)>,
     pub oracle: Oracle,
+    pub worker_oracle: WorkerOracle,
     pub is_over: bool,
     pub tells_story: bool,
     agenda: BTreeMap<(Duration, u64), Step>,
@@ -67,15 +70,16 @@ impl World {
         }
         // The last worker comes only with the healing, since all the others may be blacklisted by then.
         let mut worker = |place| {
-            let mut worker = Worker::default();
-            (worker.slots, worker.is_alive) = (random.random_range(1..=3), place < scenario.nodes);
-            worker.unit_time =
-                Duration::from_millis(if scenario.is_long { 1500 } else { 20 << random.random_range(0..5) });
-            worker
+            let unit_millis = if scenario.is_long { 1500 } else { 20 << random.random_range(0..5) };
+            Worker::new(
+                random.random_range(1..=3),
+                Duration::from_millis(unit_millis),
+                place < scenario.nodes,
+            )
         };
         let mut workers: Vec<_> = (0..=scenario.nodes).map(&mut worker).collect();
         // A node that fails from the start is blacklisted early enough for its trials.
-        workers[0].vice = if scenario.is_long { Vice::Fails } else { Vice::None };
+        workers[0].defect = if scenario.is_long { Defect::Fails } else { Defect::None };
         let healed_at = Duration::from_millis(random.random_range(200..4000));
         let healed_at = if scenario.is_long { healed_at * 5 } else { healed_at };
         let (now, master, epochs, journal, damaged, oracle, is_over, agenda, scheduled) = Default::default();
@@ -91,6 +95,7 @@ impl World {
             journal,
             damaged,
             oracle,
+            worker_oracle: WorkerOracle::default(),
             is_over,
             tells_story,
             agenda,
@@ -143,9 +148,11 @@ impl World {
     fn held_until(&self, step: &Step) -> Duration {
         let master = self.master.as_ref().map_or(Duration::ZERO, |master| master.paused_until);
         match step {
-            Step::Pull((worker, _)) | Step::Reply((worker, _), ..) | Step::UnitEnds((worker, _), ..) => {
-                self.workers[*worker].stalled_until
-            }
+            Step::Pull((worker, _))
+            | Step::Reply((worker, _), ..)
+            | Step::UnitEnds((worker, _), ..)
+            | Step::FlushBegins((worker, _), _)
+            | Step::FlushEnds((worker, _), _) => self.workers[*worker].stalled_until,
             Step::Join((worker, _)) => master.max(self.workers[*worker].stalled_until),
             Step::AllStarted(_) | Step::Tick(_) | Step::Plan(..) | Step::Request(..) | Step::Closed(_) => {
                 master
@@ -171,19 +178,22 @@ impl World {
                 self.feed(Event::Paused(pause));
             }
             Step::Join(who) if is_current(who) => self.join(who),
-            Step::Pull(who) if is_current(who) && self.workers[who.0].next_pull <= self.now => {
-                self.pull(who, false)
-            }
+            Step::Pull(who) if is_current(who) && self.workers[who.0].next_pull <= self.now => self.pull(who),
             Step::Request(who, status) => self.answer(who, status),
             Step::Reply(who, sequence, orders) if is_current(who) => self.on_reply(who, sequence, orders),
             Step::Closed(who) if self.is_connected(who) => {
                 self.feed(Event::Disconnected { node: NodeId(who.0 as u32) })
             }
-            Step::UnitEnds(who, attempt, unit) if is_current(who) => self.end_unit(who, attempt, unit),
+            Step::UnitEnds(who, slot, attempt, unit) if is_current(who) => {
+                self.end_unit(who, slot, attempt, unit)
+            }
+            Step::FlushBegins(who, attempt) if is_current(who) => self.begin_flush(who, attempt),
+            Step::FlushEnds(who, attempt) if is_current(who) => self.end_flush(who, attempt),
             Step::Fault if self.now < self.healed_at => self.inject(),
             Step::Heal => {
                 for worker in 0..self.workers.len() {
-                    self.workers[worker].vice = Vice::None;
+                    self.workers[worker].defect = Defect::None;
+                    self.set_slots(worker, self.workers[worker].slots.max(1));
                     if !std::mem::replace(&mut self.workers[worker].is_alive, true) {
                         self.rejoin_later(worker);
                     }
@@ -200,14 +210,14 @@ impl World {
             self.random.random_range(0..self.scenario.nodes),
             self.delay(4000).min(self.healed_at - self.now),
         );
-        let (kind, who) = (self.random.random_range(0..12), (place, self.workers[place].session));
+        let (kind, who) = (self.random.random_range(0..14), (place, self.workers[place].session));
         let (is_checked, worker) = (self.scenario.is_checked(), &mut self.workers[place]);
         match kind {
             _ if self.scenario.kinds & 1 << kind == 0 => {}
-            0 => worker.vice = Vice::Fails,
-            1 if is_checked => worker.vice = Vice::Errs,
-            2 => worker.vice = Vice::Lies,
-            3 => worker.vice = Vice::Damages,
+            0 => worker.defect = Defect::Fails,
+            1 if is_checked => worker.defect = Defect::Errs,
+            2 => worker.defect = Defect::Lies,
+            3 => worker.defect = Defect::Damages,
             4 => worker.stalled_until = worker.stalled_until.max(self.now + length),
             5 => {
                 worker.unit_time =
@@ -216,7 +226,8 @@ impl World {
             // A crash; a crash of the whole machine, which closes no connection; and SIGTERM.
             6..=8 => {
                 if kind == 8 && worker.is_joined {
-                    self.pull(who, true);
+                    self.feed_worker(who, WorkerEvent::Leaving);
+                    self.pull(who);
                 }
                 self.workers[place].is_alive = self.random.random();
                 self.rejoin_later(place);
@@ -239,12 +250,16 @@ impl World {
                 self.outage_until = self.outage_until.max(self.now + length);
                 self.oracle.saw("outage");
             }
+            12 | 13 => {
+                let slots = self.random.random_range(0..=4);
+                self.set_slots(place, slots);
+            }
             _ => {}
         }
     }
 
     pub fn rejoin_later(&mut self, worker: usize) {
-        self.workers[worker].forget();
+        self.workers[worker].end_session();
         let pause = self.delay(100);
         self.schedule(pause, Step::Join((worker, self.workers[worker].session)));
     }
@@ -254,7 +269,7 @@ impl World {
     }
 
     fn join(&mut self, who: Who) {
-        let (node, slots) = (NodeId(who.0 as u32), self.workers[who.0].slots as u32);
+        let (node, slots) = (NodeId(who.0 as u32), self.workers[who.0].slots.max(1));
         let Some(master) = &self.master else { return self.rejoin_later(who.0) };
         let epoch = master.epoch;
         if !master.scheduler.is_banned(node) {
@@ -262,8 +277,14 @@ impl World {
             self.feed(Event::Joined { node, slots, capacity: slots.into() });
             let Some(master) = self.master.as_mut().filter(|master| master.epoch == epoch) else { return };
             master.sessions.insert(who.0, who.1);
+            self.oracle.sequences.remove(&node);
+            self.worker_oracle.on_joined(who.0);
+            let worker = &mut self.workers[who.0];
+            worker.machine = WorkerMachine::new(0, master.scheduler.shares_cursor());
+            let wanted = WorkerEvent::SlotsChanged(worker.slots);
+            self.feed_worker(who, wanted);
             self.workers[who.0].is_joined = true;
-            self.pull(who, false);
+            self.pull(who);
         }
     }
 
@@ -280,11 +301,10 @@ impl World {
         self.schedule(pause, Step::Pull((place, self.workers[place].session)));
     }
 
-    fn pull(&mut self, who: Who, leaving: bool) {
-        let Some(master) = &self.master else { return };
+    fn pull(&mut self, who: Who) {
         let worker = &mut self.workers[who.0];
-        let status = worker.status(self.now, master.scheduler.shares_cursor(), leaving);
-        (worker.in_flight, worker.has_news) = (Some(status.clone()), false);
+        let status = worker.machine.status(self.now, self.scenario.room);
+        (worker.in_flight, worker.has_news) = (Some(status.sequence), false);
         self.send(Step::Request(who, status));
         self.pull_after(who.0, REPLY_PATIENCE);
     }
@@ -294,6 +314,7 @@ impl World {
         if self.is_connected(who) {
             if self.oracle.sequences.get(&node).is_none_or(|&latest| latest < sequence) {
                 self.oracle.sequences.insert(node, sequence);
+                self.worker_oracle.on_heard(&status);
                 self.oracle.heard.insert(node, self.listened());
             }
             self.feed(Event::Heard { node, status });
@@ -307,81 +328,27 @@ impl World {
     }
 
     fn on_reply(&mut self, who: Who, sequence: u64, orders: Option<Orders>) {
-        let Some(sent) = self.workers[who.0].in_flight.take_if(|sent| sent.sequence == sequence) else {
+        if self.workers[who.0].in_flight.take_if(|sent| *sent == sequence).is_none() {
             return;
-        };
+        }
         let Some((orders, master)) = orders.zip(self.master.as_ref()) else {
             return self.rejoin_later(who.0);
         };
-        let worker = &mut self.workers[who.0];
-        worker.follow(&sent, orders);
-        let pause = if worker.has_news { Duration::ZERO } else { master.scheduler.pull_interval() };
+        let pause =
+            if self.workers[who.0].has_news { Duration::ZERO } else { master.scheduler.pull_interval() };
         self.pull_after(who.0, pause);
-        self.start_units(who);
+        self.feed_worker(who, WorkerEvent::Answered(orders));
     }
 
-    fn start_units(&mut self, who: Who) {
-        while let Some((attempt, unit)) = self.workers[who.0].start_unit(self.now) {
-            let time = self.workers[who.0].unit_time.mul_f64(self.random.random_range(0.5..1.5));
-            self.schedule(time, Step::UnitEnds(who, attempt, unit));
+    fn set_slots(&mut self, place: usize, slots: u32) {
+        let worker = &mut self.workers[place];
+        worker.slots = slots;
+        if worker.is_joined {
+            let who = (place, worker.session);
+            self.feed_worker(who, WorkerEvent::SlotsChanged(slots));
         }
-    }
-
-    fn end_unit(&mut self, who: Who, attempt: AttemptId, unit: Unit) {
-        let (worker, first) = (&mut self.workers[who.0], StageIndex(0));
-        let Some((run, master)) =
-            worker.runs.iter_mut().find(|run| run.assignment.attempt == attempt).zip(self.master.as_ref())
-        else {
-            return;
-        };
-        let since = run
-            .running
-            .extract_if(.., |(other, _)| *other == unit)
-            .next()
-            .map_or(self.now, |(_, since)| since);
-        let (stage, reads) = (run.assignment.stage, &master.manifests[&run.assignment.manifest]);
-        let checks = self.scenario.stages[stage.index()].0 == Role::Check;
-        let read = (0..)
-            .zip(reads)
-            .filter(|&(other, _)| !checks || other == unit)
-            .map(|(other, piece)| (other, piece.attempt));
-        let damaged: Vec<_> =
-            read.clone().filter(|&(other, by)| self.damaged.contains(&(by, other))).collect();
-        let is_wrong = checks && reads[unit as usize].checksum != truth(unit);
-        let lies = checks && worker.vice == Vice::Lies && !is_wrong && damaged.is_empty();
-        if lies || stage == first && matches!(worker.vice, Vice::Errs | Vice::Damages) {
-            self.oracle.misdeeds.entry(NodeId(who.0 as u32)).or_default().insert(attempt);
-        }
-        let is_unlucky = self.now < self.healed_at && self.random.random_bool(self.scenario.flakiness);
-        if is_unlucky {
-            self.oracle.saw("flaky");
-        }
-        if is_unlucky
-            || self.now < self.outage_until
-            || worker.vice == Vice::Fails
-            || stage == first && Some(unit) == self.scenario.poison
-        {
-            run.unstarted = Default::default();
-            run.unreported.failures.push((unit, Error::failed("it failed")));
-            self.oracle.failed_units.entry(attempt).or_default().insert(unit);
-        } else if is_wrong || lies || !damaged.is_empty() {
-            let (wrong, pieces) = if damaged.is_empty() { (true, read.collect()) } else { (false, damaged) };
-            self.oracle.rejected.extend(pieces.iter().map(|&(unit, by)| (by, unit)));
-            run.unreported.rejections.push(Rejection { unit, stage: first, pieces, wrong });
-        } else {
-            let checksum = truth(unit) + u64::from(stage == first && worker.vice == Vice::Errs);
-            self.oracle.computed.insert((attempt, unit), checksum);
-            self.damaged.extend((stage == first && worker.vice == Vice::Damages).then_some((attempt, unit)));
-            let (piece, seconds) = (
-                Piece { blocks: u64::from(!self.scenario.is_checked()), ..Piece::in_place(checksum) },
-                (self.now - since).as_secs_f32(),
-            );
-            run.unreported.finished.push(Finished { unit, piece, bytes: 1, seconds, ..Finished::default() });
-        }
-        let runs_dry = run.unstarted.len() <= worker.slots as u64;
-        self.start_units(who);
-        if runs_dry {
-            self.ring(who.0);
+        if slots == 0 {
+            self.oracle.saw("no slots");
         }
     }
 }

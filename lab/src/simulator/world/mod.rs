@@ -11,6 +11,7 @@ use marla_common::fault::When;
 use marla_common::ranks::Ranked;
 use marla_common::{AttemptId, Epoch, Error, NodeId, Result, StageIndex};
 use marla_report::{Fold, Report};
+use marla_scheduler::worker::{SlotId, WorkerMachine};
 use marla_scheduler::{Action, Event, PlanRequest, Scheduler};
 use radix_heap::RadixHeapMap;
 use rand::seq::SliceRandom;
@@ -20,24 +21,23 @@ use super::Scene;
 use super::faults::{Faults, Moment};
 use super::network::Network;
 use super::stages::MAP_STAGE;
-use super::worker::Worker;
 
-/// From a worker's having news to the master's hearing it. The rest of a round trip is in the task's cost.
-const NOTICE: Duration = Duration::from_micros(20);
+/// How long the master takes to hear of a worker's news. The rest of a round trip is counted in the task's cost.
+const NEWS_DELAY: Duration = Duration::from_micros(20);
 /// Heartbeats are simulated too, so a job that never ends must be cut off.
 const LONGEST_JOB: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Clone, Copy)]
-enum Due {
+enum Step {
     Tick,
     UnitEnd {
         node: NodeId,
-        core: u16,
+        slot: SlotId,
         attempt: AttemptId,
     },
     Pull(NodeId),
     Heartbeat(NodeId),
-    /// A fault of this node has its moment.
+    /// One of this node's faults is due.
     Fault(NodeId),
     Plan {
         stage: StageIndex,
@@ -46,21 +46,37 @@ enum Due {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Life {
+enum NodeState {
     Joined,
     /// Its session is over, and it will join again.
     Dismissed,
     Dead,
 }
 
+/// What the model adds to an attempt that a worker holds.
+struct AttemptModel {
+    id: AttemptId,
+    stage: StageIndex,
+    ordinal: u64,
+    /// No unit starts before this, which stands for the cost of fetching and opening a task.
+    ready: Duration,
+    /// How many times as long as usual its units take.
+    luck: f64,
+}
+
 struct Node {
-    worker: Worker,
-    life: Life,
+    machine: WorkerMachine,
+    slots: u32,
+    attempts: Vec<AttemptModel>,
+    /// Whether its machine has asked for a pull that has not yet reached the master.
+    has_news: bool,
+    state: NodeState,
     pace: Pace,
     faults: Faults,
-    /// Other pulls on the agenda have been overtaken.
+    /// Its pulls on the agenda at any other time are out of date, and are skipped.
     next_pull: Duration,
-    /// When it pulls if it has no news. Each pull puts this off, and its one entry on the agenda follows.
+    /// When it pulls if it has no news. Each pull moves this later. The agenda has one entry for it, which is moved when
+    /// it comes up too early.
     heartbeat: Option<Duration>,
     mute_until: Duration,
 }
@@ -71,8 +87,8 @@ pub struct World<'a> {
     fold: Fold,
     now: Duration,
     /// By nanoseconds. Unlike a binary heap, it stays quick when it outgrows the cache.
-    agenda: RadixHeapMap<Reverse<u64>, Due>,
-    /// Other ticks on the agenda have been overtaken.
+    agenda: RadixHeapMap<Reverse<u64>, Step>,
+    /// Ticks on the agenda at any other time are out of date, and are skipped.
     next_tick: Duration,
     nodes: Vec<Node>,
     network: Network,
@@ -89,8 +105,11 @@ impl<'a> World<'a> {
         let nodes = scene.cluster.nodes.iter().map(|node| {
             let slots = options.slots(options.cores.unwrap_or(node.cores), u64::MAX);
             Node {
-                worker: Worker::new(slots, scheduler.shares_cursor()),
-                life: Life::Dismissed,
+                machine: WorkerMachine::new(slots, scheduler.shares_cursor()),
+                slots,
+                attempts: Vec::new(),
+                has_news: false,
+                state: NodeState::Dismissed,
                 pace: node.pace_with(slots),
                 faults: Faults::of(&node.name, &options.faults),
                 next_pull: Duration::MAX,
@@ -116,23 +135,23 @@ impl<'a> World<'a> {
 
     /// The report, and the ranks at the end.
     pub fn run(mut self) -> Result<(Report, Vec<Ranked>)> {
-        self.gather();
+        self.join_all();
         while self.ending.is_none() {
             let endless = || Error::failed("it had not ended after 30 days of virtual time");
             let next = self.agenda.pop().map(|(Reverse(at), due)| (Duration::from_nanos(at), due));
             let (at, due) = next.filter(|&(at, _)| at <= LONGEST_JOB).ok_or_else(endless)?;
             self.now = at;
             match due {
-                Due::UnitEnd { node, core, attempt } => self.end_unit(node, core.into(), attempt),
-                Due::Pull(node) if self.nodes[node.index()].next_pull == at => self.pull(node),
-                Due::Tick if self.next_tick == at => {
+                Step::UnitEnd { node, slot, attempt } => self.end_unit(node, slot, attempt),
+                Step::Pull(node) if self.nodes[node.index()].next_pull == at => self.pull(node),
+                Step::Tick if self.next_tick == at => {
                     self.next_tick = Duration::MAX;
                     self.feed(None, Event::Tick);
                 }
-                Due::Pull(_) | Due::Tick => {}
-                Due::Heartbeat(node) => self.beat(node),
-                Due::Fault(node) => self.suffer(node),
-                Due::Plan { stage, serial } => self.plan(PlanRequest { stage, serial }),
+                Step::Pull(_) | Step::Tick => {}
+                Step::Heartbeat(node) => self.on_heartbeat(node),
+                Step::Fault(node) => self.inject_faults(node),
+                Step::Plan { stage, serial } => self.plan(PlanRequest { stage, serial }),
             }
         }
         self.ending.take().transpose()?;
@@ -149,7 +168,7 @@ impl<'a> World<'a> {
         Moment { now: self.now, progress: self.mapped_units as f64 / self.scene.shape.units as f64 }
     }
 
-    fn schedule(&mut self, at: Duration, due: Due) {
+    fn schedule(&mut self, at: Duration, due: Step) {
         self.agenda.push(Reverse(at.clamp(self.now, 2 * LONGEST_JOB).as_nanos() as u64), due);
     }
 
@@ -158,7 +177,7 @@ impl<'a> World<'a> {
     }
 
     /// Every node joins at time zero. They ask in a random order, as real ones do.
-    fn gather(&mut self) {
+    fn join_all(&mut self) {
         let policy = self.scene.options.rules.policy.name().into();
         let (version, job, faults) = (events::VERSION, String::new(), Vec::new());
         self.log(LogEvent::Started { version, job, policy, emulated: true, faults, command: String::new() });
@@ -169,7 +188,7 @@ impl<'a> World<'a> {
             self.join(id);
             for (_, when) in self.nodes[id.index()].faults.0.clone() {
                 match when {
-                    When::After(time) => self.schedule(time, Due::Fault(id)),
+                    When::After(time) => self.schedule(time, Step::Fault(id)),
                     When::Progress(share) => self.milestones.push((share, id)),
                     When::Attempts { .. } => {}
                 }
@@ -186,12 +205,12 @@ impl<'a> World<'a> {
     fn feed(&mut self, asker: Option<NodeId>, event: Event) {
         for action in self.scheduler.handle(self.now, event) {
             match action {
-                Action::Wake(node) if Some(node) != asker => self.pull_at(node, self.now + NOTICE),
+                Action::Wake(node) if Some(node) != asker => self.pull_at(node, self.now + NEWS_DELAY),
                 Action::Wake(_) | Action::Skip { .. } => {}
                 Action::RememberStrikes { .. }
                 | Action::RememberDeaths { .. }
                 | Action::NameLongRun { .. } => {}
-                Action::Dismiss(node) => self.end_session(node, Life::Dismissed),
+                Action::Dismiss(node) => self.end_session(node, NodeState::Dismissed),
                 Action::Keep { stage: MAP_STAGE, node, finished } => {
                     let Some(blocks) = &self.scene.blocks else { continue };
                     for unit in finished.iter().map(|done| done.unit) {
@@ -203,7 +222,7 @@ impl<'a> World<'a> {
                 Action::Log(log_event) => self.log(log_event),
                 Action::Plan(PlanRequest { stage, serial }) => {
                     let cost = if stage == MAP_STAGE { Duration::ZERO } else { self.scene.model.stage_cost };
-                    self.schedule(self.now + cost, Due::Plan { stage, serial });
+                    self.schedule(self.now + cost, Step::Plan { stage, serial });
                 }
                 Action::Abort { error, .. } => self.ending = Some(Err(Error::failed(error.message))),
             }
@@ -211,7 +230,7 @@ impl<'a> World<'a> {
         let deadline = self.scheduler.next_deadline().map(|deadline| deadline.max(self.now));
         if let Some(deadline) = deadline.filter(|&deadline| deadline < self.next_tick) {
             self.next_tick = deadline;
-            self.schedule(deadline, Due::Tick);
+            self.schedule(deadline, Step::Tick);
         }
     }
 

@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use marla_common::events::LogEvent;
 use marla_common::fault::FaultKind;
-use marla_common::{AttemptId, NodeId};
+use marla_common::wire::{self, Finished};
+use marla_common::{AttemptId, Error, NodeId, Unit};
 use marla_scheduler::Event;
+use marla_scheduler::worker::{Instruction, SlotId, UnitOutcome, WorkerEvent, WorkerMachine};
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 
-use super::{Due, Life, NOTICE, Node, World};
+use super::{AttemptModel, NEWS_DELAY, Node, NodeState, Step, World};
+use crate::simulator::network::bounded_duration;
 use crate::simulator::stages::MAP_STAGE;
-use crate::simulator::worker::{Worker, span};
 
-/// After a lost request.
+/// How long a worker waits before it repeats a lost request.
 const RETRY: Duration = Duration::from_millis(20);
 
 /// A factor with mean 1 and about this standard deviation: log-normal, by Box and Muller.
@@ -26,8 +28,8 @@ fn luck(random: &mut ChaCha8Rng, spread: f64) -> f64 {
 impl World<'_> {
     pub(super) fn join(&mut self, id: NodeId) {
         let (node, described) = (&mut self.nodes[id.index()], &self.scene.cluster.nodes[id.index()]);
-        node.life = Life::Joined;
-        let (slots, capacity) = (node.worker.slots() as u32, described.capacity());
+        node.state = NodeState::Joined;
+        let (slots, capacity) = (node.slots, described.capacity());
         self.feed(None, Event::Joined { node: id, slots, capacity });
         self.log(LogEvent::Joined {
             node: id,
@@ -38,21 +40,23 @@ impl World<'_> {
         });
     }
 
-    pub(super) fn end_session(&mut self, id: NodeId, life: Life) {
+    pub(super) fn end_session(&mut self, id: NodeId, state: NodeState) {
         let node = &mut self.nodes[id.index()];
-        node.worker = Worker::new(node.worker.slots() as u32, self.scheduler.shares_cursor());
-        if node.life != Life::Dead {
-            node.life = if self.scheduler.is_banned(id) { Life::Dead } else { life };
+        node.machine = WorkerMachine::new(node.slots, self.scheduler.shares_cursor());
+        node.attempts.clear();
+        node.has_news = false;
+        if node.state != NodeState::Dead {
+            node.state = if self.scheduler.is_banned(id) { NodeState::Dead } else { state };
         }
     }
 
-    /// Unless it pulls sooner anyway.
+    /// Schedules a pull, unless one is due sooner.
     pub(super) fn pull_at(&mut self, id: NodeId, at: Duration) {
         let node = &mut self.nodes[id.index()];
         let at = at.max(node.mute_until);
-        if at < node.next_pull && node.life != Life::Dead {
+        if at < node.next_pull && node.state != NodeState::Dead {
             node.next_pull = at;
-            self.schedule(at, Due::Pull(id));
+            self.schedule(at, Step::Pull(id));
         }
     }
 
@@ -62,58 +66,62 @@ impl World<'_> {
         let is_dropped = |kind| matches!(kind, FaultKind::Drop(share) if self.random.random_bool(share));
         // A worker learns of its faults from its first answer.
         let is_lost =
-            node.worker.has_reported() && node.faults.acting(moment, node.worker.ordinal).any(is_dropped);
-        match node.life {
-            Life::Dead => return,
+            node.machine.has_reported() && node.faults.acting(moment, node.machine.ordinal()).any(is_dropped);
+        match node.state {
+            NodeState::Dead => return,
             _ if is_lost || self.now < node.mute_until => return self.pull_at(id, self.now + RETRY),
-            Life::Dismissed => self.join(id),
-            Life::Joined => {}
+            NodeState::Dismissed => self.join(id),
+            NodeState::Joined => {}
         }
-        let status = self.nodes[id.index()].worker.status(self.now);
-        let asked = status.wants_task;
+        let node = &mut self.nodes[id.index()];
+        let status = node.machine.status(self.now, wire::ROOM_FOR_RESULTS);
+        node.has_news = false;
         self.feed(Some(id), Event::Heard { node: id, status });
         let (node, model) = (&mut self.nodes[id.index()], &self.scene.model);
-        if node.life == Life::Joined {
-            let luck = || if model.spread > 0.0 { luck(&mut self.random, model.spread) } else { 1.0 };
-            node.worker.follow(self.scheduler.orders(id), asked, self.now + model.task_cost, luck);
-            self.suffer(id);
-        }
-        for core in 0..self.nodes[id.index()].worker.slots() {
-            let worker = &self.nodes[id.index()].worker;
-            if worker.has_waiting_subtasks() && worker.is_idle(core) {
-                self.start_unit(id, core);
-            }
+        if node.state == NodeState::Joined {
+            let orders = self.scheduler.orders(id);
+            // Drawn here and not on `Prepare`, so that a fault which strikes now does not shift the random sequence.
+            node.attempts.extend(orders.new.iter().map(|assignment| AttemptModel {
+                id: assignment.attempt,
+                stage: assignment.stage,
+                ordinal: assignment.ordinal,
+                ready: self.now + model.task_cost,
+                luck: if model.spread > 0.0 { luck(&mut self.random, model.spread) } else { 1.0 },
+            }));
+            node.machine.handle(self.now, WorkerEvent::Answered(orders));
+            self.inject_faults(id);
+            self.follow_instructions(id);
         }
         let heartbeat = self.now + self.scheduler.pull_interval();
         if self.nodes[id.index()].heartbeat.replace(heartbeat).is_none() {
-            self.schedule(heartbeat, Due::Heartbeat(id));
+            self.schedule(heartbeat, Step::Heartbeat(id));
         }
         self.tell_news(id);
     }
 
-    pub(super) fn beat(&mut self, id: NodeId) {
+    pub(super) fn on_heartbeat(&mut self, id: NodeId) {
         let heartbeat = &mut self.nodes[id.index()].heartbeat;
         heartbeat.take_if(|due| *due <= self.now);
         match *heartbeat {
-            Some(later) => self.schedule(later, Due::Heartbeat(id)),
+            Some(later) => self.schedule(later, Step::Heartbeat(id)),
             None => self.pull(id),
         }
     }
 
     fn tell_news(&mut self, id: NodeId) {
-        if self.nodes[id.index()].worker.has_news {
-            self.pull_at(id, self.now + NOTICE);
+        if self.nodes[id.index()].has_news {
+            self.pull_at(id, self.now + NEWS_DELAY);
         }
     }
 
-    pub(super) fn suffer(&mut self, id: NodeId) {
+    pub(super) fn inject_faults(&mut self, id: NodeId) {
         loop {
             let (moment, node) = (self.moment(), &mut self.nodes[id.index()]);
-            match node.faults.fire(moment, node.worker.ordinal) {
+            match node.faults.fire(moment, node.machine.ordinal()) {
                 None => return,
                 Some(FaultKind::Mute(time)) => node.mute_until = self.now + time,
                 Some(kind) => {
-                    self.end_session(id, Life::Dead);
+                    self.end_session(id, NodeState::Dead);
                     if kind == FaultKind::Crash {
                         self.feed(None, Event::Disconnected { node: id });
                     }
@@ -122,38 +130,70 @@ impl World<'_> {
         }
     }
 
-    pub(super) fn end_unit(&mut self, id: NodeId, core: usize, attempt: AttemptId) {
-        let bytes = |stage, unit| self.scene.work_of(stage, unit);
-        let Some(stage) = self.nodes[id.index()].worker.finish(core, attempt, self.now, bytes) else {
+    pub(super) fn end_unit(&mut self, id: NodeId, slot: SlotId, attempt: AttemptId) {
+        let node = &mut self.nodes[id.index()];
+        // The unit may have been cancelled meanwhile.
+        let Some((_, unit)) = node.machine.running_on(slot).filter(|&(running, _)| running == attempt) else {
             return;
         };
+        let Some(&AttemptModel { stage, .. }) = node.attempts.iter().find(|held| held.id == attempt) else {
+            return;
+        };
+        let done = Finished { unit, bytes: self.scene.work_of(stage, unit), ..Finished::default() };
+        node.machine.handle(self.now, WorkerEvent::UnitEnded { slot, outcome: UnitOutcome::Finished(done) });
         self.mapped_units += u64::from(stage == MAP_STAGE);
         let progress = self.moment().progress;
         while let Some((_, node)) = self.milestones.pop_if(|(share, _)| *share <= progress) {
-            self.schedule(self.now, Due::Fault(node));
+            self.schedule(self.now, Step::Fault(node));
         }
-        self.start_unit(id, core);
+        self.follow_instructions(id);
         self.tell_news(id);
     }
 
-    /// A unit moves its bytes and then computes. Other cores' units overlap it.
-    fn start_unit(&mut self, id: NodeId, core: usize) {
-        let (scene, moment) = (self.scene, self.moment());
-        let Node { worker, faults, pace, .. } = &mut self.nodes[id.index()];
-        while let Some((unit, held)) = worker.start(core, self.now) {
-            let acting = || faults.acting(moment, held.ordinal);
-            if acting().any(|kind| kind == FaultKind::Fail) {
-                worker.fail(core);
-                continue;
+    fn follow_instructions(&mut self, id: NodeId) {
+        while let Some(instruction) = self.nodes[id.index()].machine.next_instruction(self.now) {
+            let node = &mut self.nodes[id.index()];
+            match instruction {
+                Instruction::Start { slot, attempt, unit } => self.start_unit(id, slot, attempt, unit),
+                Instruction::Release(attempt) => {
+                    node.attempts.retain(|held| held.id != attempt);
+                    // A simulated unit stops at once when it is cancelled.
+                    let cancelled: Vec<_> =
+                        node.machine.busy_slots().filter(|&(_, of)| of == attempt).collect();
+                    for (slot, _) in cancelled {
+                        let outcome = UnitOutcome::Failed(Error::cancelled());
+                        node.machine.handle(self.now, WorkerEvent::UnitEnded { slot, outcome });
+                    }
+                }
+                Instruction::Pull => node.has_news = true,
+                // Simulated units need no flush, and simulated slots hold nothing.
+                Instruction::Prepare(_) | Instruction::Flush(_) => {}
+                Instruction::AddSlot(_) | Instruction::RemoveSlot(_) => {}
             }
-            let slowdown: f64 =
-                acting().map(|kind| if let FaultKind::Slow(by) = kind { by } else { 1.0 }).product();
-            let by_size = scene.work_of(held.stage, unit) as f64 / pace.bytes_per_second;
-            let nominal = span((by_size + scene.model.unit_cost.as_secs_f64()) * slowdown * held.luck);
-            let fetched =
-                self.network.transfer(id, self.now.max(held.ready), scene.traffic_of(held.stage, unit, id));
-            let (end, attempt) = (pace.finish(fetched, nominal).max(fetched), held.id);
-            return self.schedule(end, Due::UnitEnd { node: id, core: core as u16, attempt });
         }
+    }
+
+    /// A unit moves its bytes and then computes. The units of other slots overlap it.
+    fn start_unit(&mut self, id: NodeId, slot: SlotId, attempt: AttemptId, unit: Unit) {
+        let (scene, moment) = (self.scene, self.moment());
+        let Node { machine, attempts, faults, pace, .. } = &mut self.nodes[id.index()];
+        let Some(held) = attempts.iter().find(|held| held.id == attempt) else { return };
+        let acting = || faults.acting(moment, held.ordinal);
+        if acting().any(|kind| kind == FaultKind::Fail) {
+            let outcome = UnitOutcome::Failed(Error::failed("an injected fault failed it"));
+            return machine.handle(self.now, WorkerEvent::UnitEnded { slot, outcome });
+        }
+        if held.ready > self.now {
+            machine.handle(self.now, WorkerEvent::UnitDelayed { slot, until: held.ready });
+        }
+        let slowdown: f64 =
+            acting().map(|kind| if let FaultKind::Slow(by) = kind { by } else { 1.0 }).product();
+        let by_size = scene.work_of(held.stage, unit) as f64 / pace.bytes_per_second;
+        let nominal =
+            bounded_duration((by_size + scene.model.unit_cost.as_secs_f64()) * slowdown * held.luck);
+        let fetched =
+            self.network.transfer(id, self.now.max(held.ready), scene.traffic_of(held.stage, unit, id));
+        let end = pace.finish(fetched, nominal).max(fetched);
+        self.schedule(end, Step::UnitEnd { node: id, slot, attempt });
     }
 }

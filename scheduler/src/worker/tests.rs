@@ -1,0 +1,153 @@
+use marla_common::{StageIndex, TaskId, UnitSet};
+
+use super::cursor::Cursor;
+use super::*;
+
+const NOW: Duration = Duration::ZERO;
+const ROOM: usize = 1 << 20;
+
+/// A machine, and the attempts that its master has given it.
+struct Rig {
+    machine: WorkerMachine,
+    given: u64,
+}
+
+impl Rig {
+    fn new(slots: u32, shares_cursor: bool) -> Self {
+        let mut rig = Self { machine: WorkerMachine::new(slots, shares_cursor), given: 0 };
+        rig.feed(WorkerEvent::SlotsChanged(slots));
+        rig
+    }
+
+    fn feed(&mut self, event: WorkerEvent) -> Vec<Instruction> {
+        self.machine.handle(NOW, event);
+        let instructions = std::iter::from_fn(|| self.machine.next_instruction(NOW)).collect();
+        self.machine.validate().unwrap();
+        instructions
+    }
+
+    fn orders(&self, cut: Option<Unit>) -> Orders {
+        let held = (1..=self.given).map(|id| (AttemptId(id), cut)).collect();
+        Orders { new: Vec::new(), held, latest: AttemptId(self.given) }
+    }
+
+    fn give(&mut self, units: std::ops::Range<Unit>, announces: bool) -> Vec<Instruction> {
+        self.given += 1;
+        let new = vec![Assignment {
+            attempt: AttemptId(self.given),
+            task: TaskId(0),
+            stage: StageIndex(0),
+            manifest: 0,
+            units: units.into(),
+            ordinal: self.given,
+            earlier_failures: 0,
+            announces,
+        }];
+        self.feed(WorkerEvent::Answered(Orders { new, ..self.orders(None) }))
+    }
+
+    fn answer(&mut self, cut: Option<Unit>) -> Vec<Instruction> {
+        self.feed(WorkerEvent::Answered(self.orders(cut)))
+    }
+
+    /// Ends the unit that has been on the lowest busy slot.
+    fn end_one(&mut self, outcome: fn(Finished) -> UnitOutcome) -> Vec<Instruction> {
+        let (slot, _) = self.machine.busy_slots().next().unwrap();
+        let (_, unit) = self.machine.running_on(slot).unwrap();
+        self.feed(WorkerEvent::UnitEnded { slot, outcome: outcome(Finished { unit, ..Finished::default() }) })
+    }
+
+    fn flush(&mut self, attempt: u64, result: Result<()>) {
+        self.feed(WorkerEvent::FlushBegan(AttemptId(attempt)));
+        self.feed(WorkerEvent::FlushEnded { attempt: AttemptId(attempt), result });
+    }
+}
+
+fn started(instructions: &[Instruction]) -> Vec<Unit> {
+    let unit = |it: &Instruction| if let Instruction::Start { unit, .. } = it { Some(*unit) } else { None };
+    instructions.iter().filter_map(unit).collect()
+}
+
+#[test]
+fn subtasks_are_equal_and_hold_every_unit_once() {
+    let units: UnitSet = [3..9, 20..31].into_iter().collect();
+    for count in 1..25 {
+        let parts = Cursor::equal_parts(units.clone(), count);
+        assert_eq!(parts.len() as u64, count.min(17));
+        assert!(parts.iter().flat_map(Cursor::units).eq(units.iter()));
+        assert!(parts[0].len() - parts[parts.len() - 1].len() <= 1);
+    }
+}
+
+#[test]
+fn a_cut_never_gives_up_a_started_unit_and_never_takes_one_back() {
+    let mut rig = Rig::new(5, true);
+    rig.give(0..10, false);
+    let accepted = [8, 2, 9, 1].map(|asked| {
+        rig.answer(Some(asked));
+        rig.machine.status(NOW, ROOM).attempts[0].cut.unwrap().accepted
+    });
+    assert_eq!(accepted, [8, 5, 5, 5]);
+}
+
+#[test]
+fn an_attempt_has_not_ended_until_all_its_units_fit_in_a_message() {
+    let mut rig = Rig::new(1, true);
+    rig.give(0..10, false);
+    (0..10).for_each(|_| drop(rig.end_one(UnitOutcome::Finished)));
+    let first = rig.machine.status(NOW, 500).attempts.remove(0);
+    assert!(!first.ended && (1..10).contains(&first.finished.len()));
+    assert_eq!(rig.answer(None), [Instruction::Pull]);
+    let second = rig.machine.status(NOW, ROOM).attempts.remove(0);
+    assert!(second.ended && second.finished[0].unit == first.finished.len() as u64);
+}
+
+#[test]
+fn a_failed_flush_fails_every_attempt_that_had_begun_and_no_later_one() {
+    let mut rig = Rig::new(1, true);
+    rig.give(0..1, false);
+    rig.give(1..2, false);
+    rig.end_one(UnitOutcome::Unflushed);
+    rig.flush(1, Err(Error::failed("lost")));
+    rig.give(2..3, false);
+    for attempt in [2, 3] {
+        rig.end_one(UnitOutcome::Unflushed);
+        rig.flush(attempt, Ok(()));
+    }
+    let attempts = rig.machine.status(NOW, ROOM).attempts;
+    let counts: Vec<_> = attempts.iter().map(|it| (it.finished.len(), it.failures.len())).collect();
+    assert_eq!(counts, [(0, 1), (0, 1), (1, 0)]);
+}
+
+#[test]
+fn an_announced_unit_starts_only_once_a_status_that_names_it_is_answered() {
+    let mut rig = Rig::new(1, true);
+    assert!(started(&rig.give(4..6, true)).is_empty());
+    assert_eq!(rig.machine.status(NOW, ROOM).attempts[0].running, [(4, 0.0)]);
+    assert_eq!(started(&rig.answer(None)), [4]);
+    rig.machine.status(NOW, ROOM);
+    assert_eq!(rig.end_one(UnitOutcome::Finished), [Instruction::Pull]);
+    assert!(started(&rig.answer(None)).is_empty());
+}
+
+#[test]
+fn a_slot_goes_only_between_units_and_leaves_its_subtask_to_the_others() {
+    let mut rig = Rig::new(2, false);
+    let mut units = started(&rig.give(0..6, false));
+    assert_eq!(units, [0, 3]);
+    assert_eq!(rig.feed(WorkerEvent::SlotsChanged(1)), [Instruction::Pull]);
+    assert_eq!(rig.end_one(UnitOutcome::Finished), [Instruction::RemoveSlot(SlotId(0))]);
+    (0..5).for_each(|_| units.extend(started(&rig.end_one(UnitOutcome::Finished))));
+    assert_eq!(units, [0, 3, 4, 5, 1, 2]);
+}
+
+#[test]
+fn without_slots_a_worker_gives_back_what_it_has_not_started_and_asks_for_nothing() {
+    let mut rig = Rig::new(2, true);
+    rig.give(0..9, false);
+    rig.feed(WorkerEvent::SlotsChanged(0));
+    let status = rig.machine.status(NOW, ROOM);
+    let progress = &status.attempts[0];
+    assert_eq!((status.slots, status.wants_task), (0, false));
+    assert_eq!((progress.cut.unwrap().accepted, progress.running.len()), (2, 2));
+}
