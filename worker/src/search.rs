@@ -29,7 +29,7 @@ pub struct Joined {
 enum Search {
     Joined(Box<Joined>),
     Over,
-    /// With what stands in the way.
+    /// The error says what stands in the way.
     NotYet(Error),
 }
 
@@ -41,7 +41,8 @@ fn not_yet(obstacle: String) -> Search {
 struct JobDirSnapshot {
     dir: JobDir,
     contact: Option<Contact>,
-    /// The claim of the master that this worker is for, or else of the last. It is emptied when that one ends.
+    /// The claim file of the master that started this worker, or else of the latest master. A master empties its claim
+    /// when it ends.
     claim: Option<Vec<u8>>,
     is_networked: bool,
 }
@@ -101,7 +102,7 @@ fn other_build(name: &str) -> Error {
     .hint("install marla once, on a shared filesystem, or copy the master's program there")
 }
 
-/// `None` when the job has ended.
+/// Keeps trying until the worker has joined a master. Returns `None` if the job has ended.
 pub async fn find_master(
     worker: &mut Worker,
     patience: Option<Duration>,
@@ -118,7 +119,7 @@ pub async fn find_master(
             Search::NotYet(obstacle) => obstacle,
         };
         let waited = since.elapsed();
-        // A local worker ends with its master's process.
+        // A local worker needs no limit, because it ends with its master's process.
         if patience.is_some_and(|patience| waited > patience) && !is_local(worker) {
             return Err(obstacle.at(format!("gave up after {}", time(waited))));
         }
@@ -177,7 +178,7 @@ async fn try_to_join(worker: &mut Worker, accepts_end: bool) -> Result<Search> {
     for number in 2.. {
         match timeout(CONNECT_PATIENCE, client.join(&hello)).await {
             Ok(Ok((Admission::Welcome(mut welcome), news))) => {
-                // To a master on the file server itself, the same folder is a local disk.
+                // A master that runs on the file server sees a local disk, and so may not know that flushes are needed.
                 welcome.flushes |= is_networked;
                 (worker.hello, worker.may_rename) = (hello, false);
                 return Ok(Search::Joined(Box::new(Joined { dir, contact, client, welcome, news })));

@@ -28,12 +28,12 @@ impl Faults {
         Self(all.iter().filter(|fault| fault.node == node).map(|fault| (fault.kind, fault.when)).collect())
     }
 
-    /// Those that act on the node's attempt with this number.
+    /// The faults that act on the node's attempt with this ordinal.
     pub fn acting(&self, moment: Moment, attempt: u64) -> impl Iterator<Item = FaultKind> {
         self.0.iter().filter(move |(_, when)| is_due(*when, moment, attempt)).map(|&(kind, _)| kind)
     }
 
-    /// A crash, a hang or a mute whose moment has come. Each fires once.
+    /// Takes a crash, a hang or a mute that is due, so that each fires once.
     pub fn fire(&mut self, moment: Moment, attempt: u64) -> Option<FaultKind> {
         let place = self.0.iter().position(|&(kind, when)| {
             matches!(kind, FaultKind::Crash | FaultKind::Hang | FaultKind::Mute(_))

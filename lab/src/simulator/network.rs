@@ -50,7 +50,7 @@ impl Network {
         Self { file_server: channel(model.file_server), links: vec![channel(model.rack_link); count], racks }
     }
 
-    /// When `bytes` have passed between the node and the file server.
+    /// Returns the time at which `bytes` have passed between the node and the file server.
     pub fn transfer(&mut self, node: NodeId, start: Duration, bytes: f64) -> Duration {
         if bytes == 0.0 {
             return start;

@@ -9,7 +9,7 @@ use marla_scheduler::actcap::ring::Ring;
 use rand::Rng;
 
 pub struct Blocks {
-    /// For each unit, the first copy first.
+    /// The nodes that hold each unit's block, starting with that of its first copy.
     pub holders: Vec<Vec<NodeId>>,
     /// The node that each unit is offered to first.
     pub bound_to: Vec<NodeId>,
@@ -24,7 +24,7 @@ fn lanes(pairs: impl Iterator<Item = (Unit, NodeId)>) -> Lanes {
 }
 
 impl Blocks {
-    /// Without ranks, evenly.
+    /// Places the blocks in proportion to the ranks, or evenly if there are none.
     pub fn place(
         cluster: &Cluster,
         ranks: Option<&[Ranked]>,

@@ -30,7 +30,8 @@ pub(super) fn rebind(blocks: &mut Blocks, ranks: &[Ranked], scene: &Scene) {
     let mut wanted = shares.clone();
     blocks.bound_to.iter().for_each(|node| wanted[node.index()] -= 1.0);
 
-    // In blocks. Where the shuffle alone fills a link it is the bottleneck, and no block is sent that way.
+    // `room` is how many blocks each rack's link can carry beside the shuffle. If the shuffle alone fills a link, no
+    // block is sent over it.
     let (racks, count) = network::racks(cluster);
     let map_seconds = cluster.ideal_seconds(shape.bytes as f64);
     let mut room = vec![model.rack_link * map_seconds / shape.unit_bytes as f64; count];
@@ -42,7 +43,7 @@ pub(super) fn rebind(blocks: &mut Blocks, ranks: &[Ranked], scene: &Scene) {
     let fast: Vec<_> = (0..ranks.len()).filter(|&node| is_fast(&ranks[node])).collect();
     let mut units: Vec<_> = (0..shape.units).collect();
     units.shuffle(&mut crate::random(scene.seed, "tarazu"));
-    // First the blocks of which a fast node has a copy, since those cost the network nothing.
+    // Blocks of which a fast node has a copy are moved first, since they cost the network nothing.
     for is_remote in [false, true] {
         for &unit in &units {
             let from = blocks.bound_to[unit as usize].index();

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use marla_common::stage::Role;
 use marla_common::wire::{Orders, Status};
 use marla_common::{AttemptId, Epoch, NodeId, Unit};
 use marla_scheduler::worker::{SlotId, WorkerEvent, WorkerMachine};
@@ -193,7 +194,10 @@ impl World {
             Step::Heal => {
                 for worker in 0..self.workers.len() {
                     self.workers[worker].defect = Defect::None;
-                    self.set_slots(worker, self.workers[worker].slots.max(1));
+                    // A node may stay without slots for good, and the job must still end, unless units are pinned to it.
+                    if self.scenario.stages[0].0 == Role::Pinned || self.random.random() {
+                        self.set_slots(worker, self.workers[worker].slots.max(1));
+                    }
                     if !std::mem::replace(&mut self.workers[worker].is_alive, true) {
                         self.rejoin_later(worker);
                     }
