@@ -34,9 +34,10 @@ pub struct StreamArgs {
     /// How many reducers share the keys [default: 1]
     #[arg(long, value_name = "R", value_parser = value_parser!(u32).range(..=i64::from(MOST_REDUCERS)))]
     reducers: Option<u32>,
-    /// lines, csv, tsv, vcf, sam, gff, bed, fasta, fastq, sdf, genbank, npy, fixed:BYTES or files [default: by each
-    /// file's name or first bytes, else lines]
-    #[arg(long)]
+    #[arg(long, help = format!(
+        "{} or fixed:BYTES [default: by each file's name or first bytes, else lines]",
+        Format::listed_names()
+    ))]
     format: Option<Format>,
     /// Records end with this text, in which \n, \r, \t, \0 and \\ are as in printf
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = os_text().try_map(parse_delimiter))]

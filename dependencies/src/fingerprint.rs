@@ -1,4 +1,4 @@
-//! What a file or folder is taken to be the same by.
+//! Fingerprints: what marla remembers of a file or folder, to tell later whether it has changed.
 
 use std::collections::BTreeMap;
 
@@ -12,12 +12,12 @@ use marla_storage::input::Stamp;
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 use serde::{Deserialize, Serialize};
 
-/// A folder or pattern is known by this many of its files, in name order.
+/// The fingerprint of a folder or pattern covers at most this many entries, in name order.
 const MOST_MEMBERS: usize = 10_000;
 
 /// All that one `stat` tells of a file's content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Status {
+pub struct FileStatus {
     #[serde(flatten)]
     pub stamp: Stamp,
     /// The inode's change time. Unlike the time of modification, no program can set it back.
@@ -25,50 +25,55 @@ pub struct Status {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Entry {
-    File(Status),
+pub enum PathKind {
+    File(FileStatus),
     Folder,
 }
 
-/// One `stat`, which a network filesystem answers from the server and not from its cache.
-pub fn stat(path: &Path) -> Option<Entry> {
+/// Looks at a path with one `stat`, and makes a network filesystem ask its server and not its cache. Returns `None` if
+/// there is neither a plain file nor a folder.
+pub fn stat(path: &Path) -> Option<PathKind> {
     use std::os::unix::fs::MetadataExt;
     let wanted = StatxFlags::TYPE | StatxFlags::SIZE | StatxFlags::MTIME | StatxFlags::CTIME;
     let (mode, status) = match statx(CWD, path, AtFlags::STATX_FORCE_SYNC, wanted) {
         Ok(found) => {
             let [modified, changed] =
                 [found.stx_mtime, found.stx_ctime].map(|time| (time.tv_sec, time.tv_nsec.into()));
-            (found.stx_mode.into(), Status { stamp: Stamp { size: found.stx_size, modified }, changed })
+            (found.stx_mode.into(), FileStatus { stamp: Stamp { size: found.stx_size, modified }, changed })
         }
         // Kernels before 4.11 have no statx.
         Err(rustix::io::Errno::NOSYS) => {
             let meta = path.metadata().ok()?;
-            (meta.mode(), Status { stamp: Stamp::from(&meta), changed: (meta.ctime(), meta.ctime_nsec()) })
+            (
+                meta.mode(),
+                FileStatus { stamp: Stamp::from(&meta), changed: (meta.ctime(), meta.ctime_nsec()) },
+            )
         }
         Err(_) => return None,
     };
     match FileType::from_raw_mode(mode) {
-        FileType::RegularFile => Some(Entry::File(status)),
-        FileType::Directory => Some(Entry::Folder),
+        FileType::RegularFile => Some(PathKind::File(status)),
+        FileType::Directory => Some(PathKind::Folder),
         _ => None,
     }
 }
 
-/// For a name that is expected to exist, and whose absence this node may only have cached.
-pub fn stat_expected(path: &Path) -> Option<Entry> {
+/// Like `stat`, for a path that should exist. If it seems not to, this node may have cached its absence, so the folder
+/// is refreshed and the path tried again.
+pub fn stat_expected(path: &Path) -> Option<PathKind> {
     stat(path).or_else(|| {
         fs::refresh_parent(path);
         stat(path)
     })
 }
 
-impl Status {
+impl FileStatus {
     pub fn digest(&self) -> u64 {
         let (Stamp { size, modified }, changed) = (self.stamp, self.changed);
         checksum(size, bytemuck::bytes_of(&[modified.0, modified.1, changed.0, changed.1]))
     }
 
-    /// Lustre and some others keep whole seconds, so two versions of a file may have the same status there.
+    /// Whether the times seem to be whole seconds, as on Lustre. Two versions of a file can then have the same status.
     fn is_coarse(&self) -> bool {
         self.changed.1 == 0
     }
@@ -77,34 +82,36 @@ impl Status {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fingerprint {
-    /// With a checksum of the content, a file that was only written again or copied to another node is the same.
-    File { status: Status, checksum: Option<u64> },
+    /// One file. If there is a checksum of its content, writing the same bytes again or copying it to another node does
+    /// not count as a change.
+    File { status: FileStatus, checksum: Option<u64> },
     /// The files in a folder or under a pattern, each with the digest of its status.
     Members(Vec<(OsText, u64)>),
 }
 
-/// Caches and marla's own job directories come and go without changing what a folder means.
-fn is_litter(name: &[u8]) -> bool {
+/// Whether the name is that of a dot file or of Python's cache. These, like marla's job directories, come and go
+/// without changing what a folder means.
+fn is_hidden_or_cache(name: &[u8]) -> bool {
     name.starts_with(b".") || name == b"__pycache__"
 }
 
 impl Fingerprint {
-    pub fn of_file(status: Status) -> Self {
+    pub fn of_file(status: FileStatus) -> Self {
         Self::File { status, checksum: None }
     }
 
-    /// Of the files in or under `tops`, without those under `own`.
+    /// The fingerprint of all the files in or under `tops`, except those under `own`, which marla writes.
     pub fn of_members(tops: &[PathBuf], own: &[PathBuf]) -> Self {
         let is_wanted = |entry: &walkdir::DirEntry| {
-            (entry.depth() == 0 || !is_litter(entry.file_name().as_bytes()))
+            (entry.depth() == 0 || !is_hidden_or_cache(entry.file_name().as_bytes()))
                 && !own.iter().any(|own| entry.path() == own)
         };
         let entries = tops.iter().flat_map(|top| {
             walkdir::WalkDir::new(top).sort_by_file_name().into_iter().filter_entry(is_wanted)
         });
         let member = |entry: walkdir::DirEntry| match stat(entry.path())? {
-            Entry::File(status) => Some((OsText::new(entry.path()), status.digest())),
-            Entry::Folder => None,
+            PathKind::File(status) => Some((OsText::new(entry.path()), status.digest())),
+            PathKind::Folder => None,
         };
         let files = entries.flatten().take(MOST_MEMBERS).filter(|entry| !entry.file_type().is_dir());
         Self::Members(files.filter_map(member).collect())
@@ -132,7 +139,8 @@ impl Fingerprint {
         if let Self::File { status, .. } = self { status.stamp.size } else { 0 }
     }
 
-    /// Which file differs between this and `now`, and how. `path` is read only if its status cannot tell.
+    /// Compares this with `now`, and returns a file that differs and words that say how. The file at `path` is read
+    /// only if its status cannot settle the question.
     pub fn difference(&self, now: &Self, path: &OsText) -> Option<(OsText, &'static str)> {
         match (self, now) {
             (Self::File { status: before, checksum }, Self::File { status, .. }) => {
@@ -173,7 +181,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let (path, status) = (
             OsText::new(file.path()),
-            Status { stamp: Stamp { size: 3, modified: (7, 0) }, changed: (7, 0) },
+            FileStatus { stamp: Stamp { size: 3, modified: (7, 0) }, changed: (7, 0) },
         );
         std::fs::write(&path, "0.1").unwrap();
         let before = Fingerprint::File { status, checksum: content_checksum(&path) };

@@ -1,7 +1,9 @@
-//! The files that each item names. They are stamped when the item's run ends, since a run may change its own.
+//! Tracks the files that each item of an `each` job names.
+//!
+//! A file's stamp is a hash of its path with a hash of its status. It is taken when the item's run ends, since a run
+//! may change its own files.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
 
 use marla_common::item_files::{FileStamp, ItemFile};
 use marla_common::text::OsText;
@@ -9,47 +11,53 @@ use marla_common::{Unit, UnitSet, checksum};
 use marla_storage::fs;
 use serde::{Deserialize, Serialize};
 
-use crate::fingerprint::{Entry, Fingerprint, stat};
+use crate::fingerprint::{Fingerprint, PathKind, stat};
 use crate::search::Roots;
 
-/// A network filesystem answers many requests at once far sooner than one after another.
+/// How many threads check files. A network filesystem answers many requests at once far sooner than one after another.
 const THREADS: usize = 16;
 
-fn name_of(file: &ItemFile) -> u64 {
+fn path_hash(file: &ItemFile) -> u64 {
     checksum(0, file.path.bytes())
 }
 
+/// A hash of the file's status, or of a folder's files. `None` if it is missing, is marla's own, or is a folder that is
+/// not tracked.
 fn digest_of(file: &ItemFile, roots: &Roots) -> Option<u64> {
     let path = roots.folder.join(&file.path);
     if roots.own.iter().any(|own| path.starts_with(own)) {
         return None;
     }
     match stat(&path)? {
-        Entry::File(status) => Some(status.digest()),
-        Entry::Folder => {
-            let folder =
-                path.canonicalize().ok().filter(|folder| file.may_be_folder && !roots.is_too_wide(folder))?;
+        PathKind::File(status) => Some(status.digest()),
+        PathKind::Folder => {
+            let folder = path
+                .canonicalize()
+                .ok()
+                .filter(|folder| file.may_be_folder && !roots.is_too_general(folder))?;
             Some(Fingerprint::of_members(&[folder], &roots.own).digest())
         }
     }
 }
 
-/// Those of an item's files that exist. Of `roots`, only the working folder and marla's own files matter.
+/// Stamps those of an item's files that exist. Of `roots`, only the working folder and marla's own files are used.
 pub fn stamp_item_files(files: &[ItemFile], roots: &Roots) -> Vec<FileStamp> {
-    files.iter().filter_map(|file| Some(FileStamp(name_of(file), digest_of(file, roots)?))).collect()
+    files.iter().filter_map(|file| Some(FileStamp(path_hash(file), digest_of(file, roots)?))).collect()
 }
 
 /// Gives the files that a unit names.
 pub type FilesOf<'a> = &'a (dyn Fn(Unit) -> Vec<ItemFile> + Sync);
 
+/// The finished items, and the stamps of their files.
 #[derive(Default, Serialize, Deserialize)]
 pub struct ItemFiles {
-    finished: UnitSet,
-    /// Only of the units that have any.
+    pub(crate) finished: UnitSet,
+    /// Units with no files have no entry.
     stamps: BTreeMap<Unit, Vec<FileStamp>>,
 }
 
-fn for_each_unit<T: Send>(units: &[Unit], work: impl Fn(Unit) -> Vec<T> + Sync) -> Vec<T> {
+/// Does `work` for every unit on several threads, and returns the results in the units' order.
+pub(crate) fn for_each_unit<T: Send>(units: &[Unit], work: impl Fn(Unit) -> Vec<T> + Sync) -> Vec<T> {
     std::thread::scope(|scope| {
         let shares = units.chunks(units.len().div_ceil(THREADS).max(16));
         let threads: Vec<_> = shares
@@ -63,7 +71,7 @@ fn for_each_unit<T: Send>(units: &[Unit], work: impl Fn(Unit) -> Vec<T> + Sync) 
 }
 
 impl ItemFiles {
-    /// A unit that was redone replaces what it recorded before.
+    /// Records a finished unit. If the unit was redone, its new stamps replace the old.
     pub fn add(&mut self, unit: Unit, stamps: Vec<FileStamp>) {
         self.finished.insert(unit);
         if stamps.is_empty() {
@@ -73,7 +81,8 @@ impl ItemFiles {
         }
     }
 
-    /// Each file's digest; or `None` if two runs left it differently, which shows that the job writes it.
+    /// Each file's digest, by the hash of its path. It is `None` if two runs left the file in different states, which
+    /// shows that the job itself writes it.
     fn by_name(&self) -> HashMap<u64, Option<u64>> {
         let mut digests = HashMap::new();
         for &FileStamp(name, digest) in self.stamps.values().flatten() {
@@ -85,6 +94,7 @@ impl ItemFiles {
         digests
     }
 
+    /// The number of distinct files.
     pub fn count(&self) -> u64 {
         self.by_name().len() as u64
     }
@@ -99,14 +109,14 @@ impl ItemFiles {
         // A file that many items name is looked at for the first of them only.
         let seen = std::sync::Mutex::new(std::collections::HashSet::new());
         let difference = |file: ItemFile| {
-            let before = match known.get(&name_of(&file)) {
+            let before = match known.get(&path_hash(&file)) {
                 Some(None) => return None,
-                Some(_) if !marla_common::lock(&seen).insert(name_of(&file)) => return None,
+                Some(_) if !marla_common::lock(&seen).insert(path_hash(&file)) => return None,
                 before => before.copied().flatten(),
             };
             let path = roots.folder.join(&file.path);
             let now = digest_of(&file, roots).or_else(|| {
-                // This node may only have cached its absence.
+                // A network filesystem may have cached the file's absence, so refresh the folder and look again.
                 before.inspect(|_| fs::refresh_parent(&path)).and_then(|_| digest_of(&file, roots))
             });
             let how = match (before, now) {
@@ -125,38 +135,19 @@ impl ItemFiles {
         self.differences(&self.finished.iter().collect::<Vec<_>>(), files_of, roots)
     }
 
-    /// As `changes`, without looking for files of the items that had none.
+    /// Like `changes`, but quicker, since it skips the items that had no files when they ran.
     pub fn changes_of_known(&self, files_of: FilesOf<'_>, roots: &Roots) -> Vec<(OsText, &'static str)> {
         self.differences(&self.stamps.keys().copied().collect::<Vec<_>>(), files_of, roots)
     }
 
-    /// For a job of format version 1, which stamped no item: the files that were modified after `last_ran`.
-    pub fn changes_since_version_1(
-        &self,
-        files_of: FilesOf<'_>,
-        folder: &Path,
-        last_ran: i64,
-    ) -> Vec<(OsText, &'static str)> {
-        let is_later = |path: &OsText| matches!(stat(path), Some(Entry::File(status)) if status.stamp.modified.0 > last_ran);
-        for_each_unit(&self.finished.iter().collect::<Vec<_>>(), |unit| {
-            let paths = files_of(unit).into_iter().map(|file| OsText::new(folder.join(file.path)));
-            paths.filter(is_later).map(|path| (path, "has changed")).collect()
-        })
-    }
-
-    /// Takes the finished items' files as they are now.
+    /// Stamps the finished items' files again, so that their present state counts as unchanged.
     pub fn accept(&mut self, files_of: FilesOf<'_>, roots: &Roots) {
         let stamped = |unit| vec![(unit, stamp_item_files(&files_of(unit), roots))];
         let stamps = for_each_unit(&self.finished.iter().collect::<Vec<_>>(), stamped);
         self.stamps = stamps.into_iter().filter(|(_, stamps)| !stamps.is_empty()).collect();
     }
 
-    /// For a finished job, whose units are not all listed if it is of format version 1.
-    pub fn finish_all(&mut self, count: u64) {
-        self.finished = (0..count).into();
-    }
-
-    /// Without the units beyond a list that has become shorter.
+    /// Forgets the units from `count` on, for a list that has become shorter.
     #[must_use]
     pub fn up_to(mut self, count: u64) -> Self {
         self.finished.take_from(count);

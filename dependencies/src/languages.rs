@@ -9,15 +9,16 @@ pub enum Syntax {
     Shell,
     /// Files are named in quotes, and modules on lines that import them.
     Quoting,
-    /// As `Quoting`, but a function is called by the name of its file, with no import.
+    /// Like `Quoting`, but any word may be a module: as in MATLAB, a function is called by the name of its file, with
+    /// no import.
     Calling,
-    /// Settings, which are data themselves and may name more.
+    /// A settings file. It is data and not a program, but any word in it may name another file.
     Settings,
 }
 
 #[derive(Debug)]
 pub struct Language {
-    /// A script's modules have one of the same extensions.
+    /// The extensions of its scripts. A script can import only files that have one of these.
     pub extensions: &'static [&'static str],
     pub syntax: Syntax,
 }
@@ -29,7 +30,7 @@ const fn quoting(extensions: &'static [&'static str]) -> Language {
     Language { extensions, syntax: Syntax::Quoting }
 }
 
-/// Each with the start of its interpreters' names.
+/// Each language, after the names of its interpreters without their version numbers.
 const LANGUAGES: [(&[&str], Language); 12] = [
     (&["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"], SHELL),
     (&["python", "pypy"], quoting(&["py", "pyx"])),
@@ -51,7 +52,7 @@ const LANGUAGES: [(&[&str], Language); 12] = [
     ),
 ];
 
-/// Code that has no words to follow.
+/// Extensions of compiled code, which counts as a program but has no text to search.
 const COMPILED: [&str; 3] = ["jar", "class", "so"];
 
 pub fn has_extension(path: &Path, among: &[&str]) -> bool {
@@ -69,7 +70,8 @@ pub fn by_interpreter(word: &[u8]) -> Option<&'static Language> {
     LANGUAGES.iter().find(|(interpreters, _)| interpreters.contains(&name)).map(|(_, language)| language)
 }
 
-/// By its `#!` line. One that names no known interpreter is read as a shell script, which misses least.
+/// The language of a script, by its `#!` line. If the interpreter is unknown, the script is read as a shell script,
+/// since that reading misses the fewest names.
 pub fn by_first_line(text: &[u8]) -> Option<&'static Language> {
     let line = text.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
     Some(line.split(u8::is_ascii_whitespace).find_map(by_interpreter).unwrap_or(&SHELL))

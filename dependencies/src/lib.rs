@@ -1,8 +1,12 @@
-//! What a job's result can be seen to depend on, and whether any of that has changed.
+//! Finds what a job's result can be seen to depend on, and tells whether any of that has changed.
 //!
-//! marla cannot see inside a program, but most of what a program reads is named somewhere. So the search starts from
-//! the words of the command, and follows the words of each script that it finds. This crate only looks: it runs no
-//! program and changes no file. Internal to marla: any release may change it.
+//! marla cannot see inside a program, but most of what a program reads is named somewhere. So `Roots::search` starts
+//! from the words of the command, and follows the words of each script that it finds. A `Record` stores the files and
+//! variables that were found, and `ItemFiles` does the same for the files that each item of a list names.
+//!
+//! This crate only looks. It must never run a program, change a file, or store a variable's value.
+//!
+//! It is internal to marla: any release may change its API.
 
 mod fingerprint;
 mod items;
@@ -11,6 +15,7 @@ mod listing;
 mod record;
 mod search;
 mod variables;
+mod version_1;
 mod words;
 
 pub use items::{ItemFiles, stamp_item_files};

@@ -1,5 +1,7 @@
-//! The names in the folders that a search looks into. One listing answers for thousands of words, where a `stat` of
-//! each would be as many requests to the file server.
+//! A cache of the names in the folders that a search looks into.
+//!
+//! A script has thousands of words, and few of them are files. A `stat` of each would be thousands of requests to the
+//! file server, while one listing answers for all.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -10,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub struct Listings(HashMap<PathBuf, Vec<OsString>>);
 
 impl Listings {
-    /// In order, and empty if the folder cannot be read.
+    /// The folder's names, sorted. A folder that cannot be read has none.
     pub fn names(&mut self, folder: &Path) -> &[OsString] {
         if !self.0.contains_key(folder) {
             let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
@@ -21,7 +23,7 @@ impl Listings {
         &self.0[folder]
     }
 
-    /// Whether `folder` has the first name of the relative `path`.
+    /// Whether the relative `path` could exist in `folder`, judging by its first component.
     pub fn may_hold(&mut self, folder: &Path, path: &Path) -> bool {
         match path.components().find(|part| *part != std::path::Component::CurDir) {
             Some(std::path::Component::Normal(first)) => {
@@ -31,7 +33,7 @@ impl Listings {
         }
     }
 
-    /// The paths that are `stem`, a dot, and more.
+    /// The existing paths that start with `stem` and a dot, such as `ref.fa.bwt` for `ref.fa`.
     pub fn with_extensions(&mut self, stem: &Path) -> Vec<PathBuf> {
         let (Some(folder), Some(name)) = (stem.parent(), stem.file_name()) else { return Vec::new() };
         let (start, names) = ([name.as_bytes(), b"."].concat(), self.names(folder));

@@ -1,4 +1,8 @@
-//! What a job's kept work rests on, as it is stored; and what has changed since.
+//! The stored record of the files and variables that a job's finished work depends on, and how it is compared with the
+//! present.
+//!
+//! A job may itself write a file that its command names, such as a log. Such a change must not count against the job,
+//! so the record also tracks who seems to be writing each file.
 
 use std::collections::BTreeMap;
 
@@ -8,15 +12,14 @@ use std::path::{Path, PathBuf};
 use marla_common::text::{OsText, counted};
 use marla_common::{Error, Result, checksum};
 use marla_storage::fs::content_checksum;
-use marla_storage::input::InputFile;
 use serde::{Deserialize, Serialize};
 
-use crate::fingerprint::{Entry, Fingerprint, stat_expected};
+use crate::fingerprint::{Fingerprint, PathKind, stat_expected};
 use crate::search::{Found, Role, Roots};
 
-/// Named files get checksums up to this many bytes in all, smallest first.
+/// The files that commands name get checksums, smallest first, until this many bytes have been read.
 const CHECKSUMMED_BYTES: u64 = 64 << 20;
-/// The job reads its inputs anyway, so only a few small ones are read a second time.
+/// The same limit for inputs. It is lower, because a checksum means reading an input a second time.
 const CHECKSUMMED_INPUT_BYTES: u64 = 4 << 20;
 /// Opening a file on a network filesystem takes about as long as reading this much.
 const COST_OF_OPENING: u64 = 32 << 10;
@@ -26,9 +29,10 @@ const COST_OF_OPENING: u64 = 32 << 10;
 #[serde(rename_all = "snake_case")]
 enum Writer {
     Nobody,
-    /// It changed once while the job ran. That is taken for the job's doing; after the job's end it is checked again.
+    /// The file changed once while the job ran, which is assumed to be the job's doing. Once the job has finished, the
+    /// file is checked again.
     PerhapsTheJob,
-    /// The job made it, redirects into it, or keeps changing it. It is never checked.
+    /// The job made the file, redirects into it, or keeps changing it. Its changes never make the job out of date.
     TheJob,
 }
 
@@ -40,10 +44,11 @@ struct Dependency {
     fingerprint: Fingerprint,
 }
 
+/// The files and variables that a job depends on, as they were when its work was done.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     files: Vec<Dependency>,
-    /// A value may be a secret, so only its checksum is kept.
+    /// The salted checksum of each variable's value. The value itself may be a secret, and is never stored.
     variables: BTreeMap<String, u64>,
     salt: u64,
     /// The files that have changed since this record was made or resumed.
@@ -51,14 +56,16 @@ pub struct Record {
     written: std::collections::BTreeSet<OsText>,
 }
 
-/// When a running job looks at its dependencies.
+/// The moments at which a running job checks its dependencies.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Moment {
     /// A stage's first runs have ended, so a log that every run writes has changed by now.
     FirstResults,
+    /// A periodic check.
     Meanwhile,
     /// The job is stopping, and may resume.
     Stop,
+    /// All the work is done, and the output is about to get its name.
     Commit,
 }
 
@@ -76,29 +83,32 @@ fn writer_of(role: Role) -> Writer {
     if role == Role::Written { Writer::TheJob } else { Writer::Nobody }
 }
 
-fn describe(role: Role, (path, how): (OsText, &str)) -> String {
+/// A change in words, such as `the program map.py has changed`.
+pub(crate) fn describe(role: Role, (path, how): (OsText, &str)) -> String {
     format!("the {} {path} {how}", role.noun())
 }
 
 impl Dependency {
+    /// Its fingerprint now, or `None` if it is gone or is no longer a file.
     fn look(&self, roots: &Roots) -> Option<Fingerprint> {
         match self.role {
             Role::Folder | Role::Pattern => Some(roots.members(&self.path, self.role)),
             _ => match stat_expected(&self.path)? {
-                Entry::File(status) => Some(Fingerprint::of_file(status)),
-                Entry::Folder => None,
+                PathKind::File(status) => Some(Fingerprint::of_file(status)),
+                PathKind::Folder => None,
             },
         }
     }
 }
 
 impl Record {
-    /// Of nothing yet.
+    /// An empty record, whose checksums of variables will use this salt.
     pub fn salted(salt: u64) -> Self {
         Self { salt, ..Self::default() }
     }
 
-    /// The record of a job that goes on with things as they are now. It remembers what the job writes.
+    /// Updates the record to what a new search has found, for a job that starts or goes on from here. It keeps what it
+    /// knew about which files the job writes.
     #[must_use]
     pub fn accepting(self, found: &Found) -> Self {
         let mut known: BTreeMap<_, _> =
@@ -115,7 +125,7 @@ impl Record {
                 Some(old) if old.writer != Writer::Nobody && now.writer == Writer::Nobody => {
                     Dependency { writer: old.writer, ..now }
                 }
-                // Its checksum still holds, and need not be taken again.
+                // The file has not changed, so its checksum need not be taken again.
                 Some(old) if old.fingerprint.has_same_status(fingerprint) => {
                     Dependency { fingerprint: old.fingerprint, ..now }
                 }
@@ -146,11 +156,12 @@ impl Record {
         }
     }
 
-    /// What differs between this record and what a new search has found.
+    /// Describes each difference between this record and what a new search has found.
     ///
-    /// A job that was stopped may have made files that it had no time to record. So for it, a new data file counts
-    /// only if it was written after `last_ran`, in seconds on the file server's clock. `None` is for a finished job.
-    /// An empty file that comes or goes before a resume is taken for a signal to the job, and not for its data.
+    /// `last_ran` is `None` for a finished job. For a stopped job, it is when the job last ran, in seconds on the file
+    /// server's clock. Such a job may have made files that it had no time to record, so a new data file counts only if
+    /// it was written later. An empty file that comes or goes before a resume does not count either: it is more likely
+    /// a flag, such as a lock, than data.
     pub fn changes(&self, found: &Found, roots: &Roots, last_ran: Option<i64>) -> Vec<String> {
         let mut changes = Vec::new();
         let mut unknown: BTreeMap<_, _> = found.files.iter().collect();
@@ -169,7 +180,7 @@ impl Record {
             };
             changes.extend(difference.map(|difference| describe(*role, difference)));
         }
-        let is_news = |role: Role, fingerprint: &Fingerprint| match (role, last_ran, fingerprint) {
+        let is_new = |role: Role, fingerprint: &Fingerprint| match (role, last_ran, fingerprint) {
             (Role::Input | Role::Companion | Role::Written, ..) => false,
             (Role::Program, ..) | (_, None, _) => true,
             (_, Some(time), Fingerprint::File { status, .. }) => {
@@ -177,7 +188,7 @@ impl Record {
             }
             (_, Some(_), Fingerprint::Members(_)) => false,
         };
-        let new = unknown.into_iter().filter(|(_, (role, fingerprint))| is_news(*role, fingerprint));
+        let new = unknown.into_iter().filter(|(_, (role, fingerprint))| is_new(*role, fingerprint));
         changes.extend(new.map(|(path, (role, _))| describe(*role, (path.clone(), "is new"))));
         changes.extend(self.variable_changes(found));
         changes
@@ -196,24 +207,6 @@ impl Record {
             Some(format!("the variable {name} {how}"))
         };
         names.into_iter().filter_map(change).collect()
-    }
-
-    /// For a job of format version 1, which recorded only the programs that its commands named outright. Any other
-    /// file is taken to have changed if it was modified after `last_ran`.
-    pub fn changes_since_version_1(programs: &[InputFile], found: &Found, last_ran: i64) -> Vec<String> {
-        let stamp_of = |path: &Path| match stat_expected(path)? {
-            Entry::File(status) => Some(status.stamp),
-            Entry::Folder => None,
-        };
-        let recorded = programs.iter().filter(|program| stamp_of(&program.path) != Some(program.stamp));
-        let is_later = |(path, (role, fingerprint)): &(&OsText, &(Role, Fingerprint))| {
-            matches!(role, Role::Input | Role::Program | Role::Data)
-                && programs.iter().all(|program| program.path != **path)
-                && matches!(fingerprint, Fingerprint::File { status, .. } if status.stamp.modified.0 > last_ran)
-        };
-        let later = found.files.iter().filter(is_later).map(|(path, (role, _))| (*role, path));
-        let changed = recorded.map(|program| (Role::Program, &program.path)).chain(later);
-        changed.map(|(role, path)| describe(role, (path.clone(), "has changed"))).collect()
     }
 
     /// Takes note of what has changed while the job runs. Fails if that is a program or a script.
@@ -248,7 +241,8 @@ impl Record {
                     self.written.insert(file.path.clone());
                 }
                 None => {
-                    // It was written again with the same content, which need not be read at every look.
+                    // The file may have been written again with the same content. Keep its new status, so that the next
+                    // check need not read it.
                     if let (Fingerprint::File { status, .. }, Fingerprint::File { status: now, .. }) =
                         (&mut file.fingerprint, now)
                     {
@@ -258,7 +252,7 @@ impl Record {
             }
         }
         if moment == Moment::Commit {
-            self.settle(roots);
+            self.prepare_for_commit(roots);
         }
         Ok(())
     }
@@ -270,8 +264,9 @@ impl Record {
         changed.map_or(Ok(()), |difference| Err(changed_while_running(&describe(Role::Input, difference))))
     }
 
-    /// Adds the named files that the job has made, and checks from now on those that changed only once.
-    fn settle(&mut self, roots: &Roots) {
+    /// Readies the record for a finished job. Files that the command names and that the job has created are added as
+    /// its own. Files that changed only once are checked again from now on.
+    fn prepare_for_commit(&mut self, roots: &Roots) {
         let known: std::collections::BTreeSet<_> = self.files.iter().map(|file| file.path.clone()).collect();
         let found =
             Roots { inputs: Vec::new(), written: self.written_by_job().collect(), ..roots.clone() }.search();
@@ -289,21 +284,22 @@ impl Record {
         self.written.iter()
     }
 
-    /// Those that it is sure of.
+    /// The files that the job surely writes.
     pub fn written_by_job(&self) -> impl Iterator<Item = PathBuf> {
         self.files.iter().filter(|file| file.writer == Writer::TheJob).map(|file| file.path.to_path_buf())
     }
 
+    /// Whether the job surely or probably writes this file.
     pub fn is_written_by_job(&self, path: &Path) -> bool {
         self.files.iter().any(|file| file.writer != Writer::Nobody && *file.path == *path)
     }
 
-    /// Whether there is anything to look at before the commit.
+    /// Whether the record has files other than inputs, which must be checked while the job runs.
     pub fn needs_watching(&self) -> bool {
         self.files.iter().any(|file| file.role != Role::Input)
     }
 
-    /// Such as `2 programs`, `1 file` and `3 variables`.
+    /// Counts what is checked, in phrases such as `2 programs`, `1 file` and `3 variables`.
     pub fn checked(&self) -> Vec<String> {
         let count = |noun| {
             self.files.iter().filter(|file| file.writer == Writer::Nobody && file.role.noun() == noun).count()

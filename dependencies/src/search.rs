@@ -1,4 +1,7 @@
-//! From a job's commands to the files and variables that they name, and that their scripts name in turn.
+//! Searches for the files and variables that a job's commands name, and that their scripts name in turn.
+//!
+//! The search keeps two growing lists: the texts that it has read, and the folders in which a relative name may lie. It
+//! looks for every text's words in every folder. Each script that it finds adds a text, and may add folders.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
@@ -12,7 +15,7 @@ use marla_storage::job_dir::JobDir;
 use marla_storage::spec::JobSpec;
 use serde::{Deserialize, Serialize};
 
-use crate::fingerprint::{Entry, Fingerprint, stat};
+use crate::fingerprint::{Fingerprint, PathKind, stat};
 use crate::languages::{self, Language, Syntax};
 use crate::listing::Listings;
 use crate::variables::{self, SEARCH_PATHS};
@@ -21,12 +24,15 @@ use crate::words::{Mentions, Naming, identifiers};
 const MOST_FILES: usize = 2000;
 const MOST_FOLDERS: usize = 200;
 const LONGEST_SCRIPT: u64 = 1 << 20;
-/// What lies here belongs to the node.
-const OF_THE_NODE: [&str; 5] = ["/dev", "/proc", "/sys", "/run", "/etc"];
-/// A system's own programs count if the command names them. What they name in turn is the system's business.
-const OF_THE_SYSTEM: [&str; 7] = ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/share", "/bin", "/sbin", "/lib"];
-/// An installed package is known by its first file, since following it would lead through thousands.
-const INSTALLED: [&str; 3] = ["site-packages", "dist-packages", "node_modules"];
+/// Files in these folders describe the node, and are never dependencies.
+const NODE_FOLDERS: [&str; 5] = ["/dev", "/proc", "/sys", "/run", "/etc"];
+/// The operating system's folders. A program there is a dependency if the command itself names it, but the search does
+/// not follow it any further.
+const SYSTEM_FOLDERS: [&str; 7] =
+    ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/share", "/bin", "/sbin", "/lib"];
+/// Folders of installed packages. Only the file that a script imports is recorded, since following a package's own
+/// imports would lead through thousands.
+const PACKAGE_FOLDERS: [&str; 3] = ["site-packages", "dist-packages", "node_modules"];
 
 /// Where a search starts.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,19 +42,21 @@ pub struct Roots {
     /// Commands that are started without a shell, each as its words.
     pub commands: Vec<Vec<Vec<u8>>>,
     pub shell_scripts: Vec<OsText>,
-    /// Files and folders that the job must not see change, whatever they hold.
+    /// Files and folders that count as programs whatever they hold, so that a change to them stops the job.
     pub programs: Vec<PathBuf>,
     pub data: Vec<PathBuf>,
     pub inputs: Vec<PathBuf>,
-    /// Files that are checked in another way. If they are scripts, what they name is wanted.
+    /// Files that are checked elsewhere, such as the files of items. They are not recorded, but those that are scripts
+    /// are searched for what they name.
     pub known: Vec<PathBuf>,
-    /// Files that the job is known to write. What they name does not count.
+    /// Files that the job is known to write. They are not searched.
     pub written: Vec<PathBuf>,
     pub output: PathBuf,
-    /// What marla itself writes.
+    /// The files and folders that marla itself writes. They are never dependencies.
     pub own: Vec<PathBuf>,
 }
 
+/// What a file is to the job. The names are stored in job directories.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
@@ -56,7 +64,8 @@ pub enum Role {
     /// A program or script. No job is expected to write one.
     Program,
     Data,
-    /// Data whose name only begins with a word. Such a file may come and go without meaning anything.
+    /// A file whose name only begins with a word of the command, as `ref.fa.bwt` does with `ref.fa`. A change to it
+    /// counts, but its coming or going does not.
     Companion,
     Folder,
     Pattern,
@@ -64,6 +73,7 @@ pub enum Role {
     Written,
 }
 
+/// The result of a search: each file with its role and fingerprint, and each variable with its value.
 #[derive(Clone, Default)]
 pub struct Found {
     pub(crate) files: BTreeMap<OsText, (Role, Fingerprint)>,
@@ -73,7 +83,7 @@ pub struct Found {
 }
 
 impl Found {
-    /// Without the files that a job may have written itself.
+    /// Keeps only the inputs and programs, and so leaves out every file that a job may have written itself.
     #[must_use]
     pub fn inputs_and_programs(&self) -> Self {
         let mut fixed = self.clone();
@@ -83,7 +93,7 @@ impl Found {
 }
 
 /// A command or script, and how many of the search's folders its words have been looked for in.
-struct Text {
+struct QueuedText {
     mentions: Vec<(PathBuf, Naming)>,
     /// `None` for a command, whose words may name scripts of any language.
     language: Option<&'static Language>,
@@ -97,12 +107,14 @@ struct Search<'a> {
     listings: Listings,
     /// Where relative words are looked for: the working folder, search paths, scripts' folders and named folders.
     folders: Vec<PathBuf>,
-    /// Those of them in which a word has found a file. Such a folder is only the way to that file.
-    ways: BTreeSet<PathBuf>,
+    /// The folders in which a word has matched a file. If the command names such a folder, it does so to reach that
+    /// file, so the folder's other files are not dependencies.
+    folders_with_matches: BTreeSet<PathBuf>,
+    /// The folders that words have named. Their files count as a whole, with the exceptions in `finish`.
     named_folders: BTreeSet<PathBuf>,
-    entries: HashMap<PathBuf, Option<Entry>>,
+    entries: HashMap<PathBuf, Option<PathKind>>,
     resolved_folders: HashMap<PathBuf, Option<PathBuf>>,
-    texts: Vec<Text>,
+    texts: Vec<QueuedText>,
     found: Found,
 }
 
@@ -111,7 +123,7 @@ fn is_under(path: &Path, folders: &[&str]) -> bool {
 }
 
 fn is_installed(path: &Path) -> bool {
-    path.iter().any(|part| INSTALLED.iter().any(|name| part == *name))
+    path.iter().any(|part| PACKAGE_FOLDERS.iter().any(|name| part == *name))
 }
 
 fn read_start(path: &Path, length: u64) -> Vec<u8> {
@@ -120,7 +132,8 @@ fn read_start(path: &Path, length: u64) -> Vec<u8> {
     start
 }
 
-/// `..pkg.model` is `../pkg/model`. Importing it runs `../pkg` too.
+/// The paths that importing a module may load, without their extensions. `..pkg.model` gives `../pkg` and
+/// `../pkg/model`, since importing a module runs its package too.
 fn module_paths(word: &Path) -> Vec<PathBuf> {
     let bytes = word.as_os_str().as_bytes();
     if bytes.contains(&b'/') {
@@ -155,7 +168,7 @@ impl Roots {
             environment: variables::candidates().collect(),
             listings: Listings::default(),
             folders: vec![self.folder.clone()],
-            ways: BTreeSet::new(),
+            folders_with_matches: BTreeSet::new(),
             named_folders: BTreeSet::new(),
             entries: HashMap::new(),
             resolved_folders: HashMap::new(),
@@ -171,17 +184,18 @@ impl Roots {
         search.finish()
     }
 
-    /// A folder that holds the working folder or the output changes with every job, as does one for temporary files.
-    pub(crate) fn is_too_wide(&self, folder: &Path) -> bool {
+    /// Whether a folder is too general to count as a whole. One that holds the working folder, the output, the user's
+    /// home or temporary files changes all the time, for reasons that have nothing to do with the job.
+    pub(crate) fn is_too_general(&self, folder: &Path) -> bool {
         let is_temporary = folder.file_name().is_some_and(|name| name == "tmp" || name == "temp");
         [&self.output, &self.folder].iter().any(|inner| inner.starts_with(folder))
             || std::env::home_dir().is_some_and(|home| home.starts_with(folder))
             || folder.components().count() <= 2
             || is_temporary
-            || is_under(folder, &OF_THE_SYSTEM)
+            || is_under(folder, &SYSTEM_FOLDERS)
     }
 
-    /// What a folder or pattern holds now.
+    /// The fingerprint of the files that are now in a folder, or that match a pattern.
     pub(crate) fn members(&self, path: &Path, role: Role) -> Fingerprint {
         if role != Role::Pattern {
             return Fingerprint::of_members(&[path.to_owned()], &self.own);
@@ -196,7 +210,7 @@ impl Search<'_> {
         let roots = self.roots;
         self.own = roots.own.iter().chain(&roots.known).filter_map(|path| self.resolve(path)).collect();
         for input in &roots.inputs {
-            if let Some(Entry::File(status)) = stat(input) {
+            if let Some(PathKind::File(status)) = stat(input) {
                 self.found.files.insert(OsText::new(input), (Role::Input, Fingerprint::of_file(status)));
             }
         }
@@ -225,7 +239,7 @@ impl Search<'_> {
         }
     }
 
-    /// With its folder's links followed, so that one file has one path.
+    /// Makes the path absolute and follows the links among its folders, so that each file has only one path.
     fn resolve(&mut self, path: &Path) -> Option<PathBuf> {
         let path = self.roots.folder.join(path);
         let (folder, name) = path.parent().zip(path.file_name()).unwrap_or((&path, OsStr::new("")));
@@ -234,6 +248,7 @@ impl Search<'_> {
         Some(resolved.as_ref()?.join(name).components().collect())
     }
 
+    /// Adds a folder to those in which words are looked for.
     fn look_in(&mut self, folder: &Path) {
         let Some(folder) = self.resolve(folder).filter(|folder| !self.folders.contains(folder)) else {
             return;
@@ -250,11 +265,13 @@ impl Search<'_> {
         self.add_text(text, language, |mentions, values| mentions.add_text(text, syntax, values));
     }
 
+    /// Queues a text for the search, and records the variables that it names. `cut` extracts the words that may be
+    /// files.
     fn add_text(
         &mut self,
         text: &[u8],
         language: Option<&'static Language>,
-        cut: impl FnOnce(&mut Mentions, crate::words::Values<'_>),
+        cut: impl FnOnce(&mut Mentions, crate::words::VariableLookup<'_>),
     ) {
         let value_of = |name: &str| match name {
             "PWD" => Some(self.roots.folder.clone().into_os_string().into_vec()),
@@ -264,7 +281,7 @@ impl Search<'_> {
         let mut mentions = Mentions::default();
         cut(&mut mentions, &value_of);
         let mentions = mentions.0.into_iter().map(|(word, naming)| (OsString::from_vec(word).into(), naming));
-        self.texts.push(Text { mentions: mentions.collect(), language, folders_searched: 0 });
+        self.texts.push(QueuedText { mentions: mentions.collect(), language, folders_searched: 0 });
 
         let names: BTreeSet<_> = identifiers(text).collect();
         for name in names.into_iter().flat_map(|name| [name.to_owned(), variables::exported_function(name)]) {
@@ -276,7 +293,8 @@ impl Search<'_> {
         }
     }
 
-    /// Looks for a text's words in the next folder. With the first come the words that need no folder.
+    /// Looks for a text's words in the next folder that it has not been searched in. The first time, it also tries
+    /// absolute paths and PATH, which need no folder.
     fn follow(&mut self, text: usize) {
         let (place, language) = (self.texts[text].folders_searched, self.texts[text].language);
         let (folder, mentions) =
@@ -284,10 +302,11 @@ impl Search<'_> {
         for (word, naming) in &mentions {
             if place == 0 && word.is_absolute() {
                 self.look_for(Path::new("/"), word, *naming, language);
-            } else if place == 0 && *naming == Naming::Outright && !is_under(word, &["."]) {
+            } else if place == 0 && *naming == Naming::Exact && !is_under(word, &["."]) {
                 self.look_in_path(word, language);
             }
-            // After a variable that is not known, as in `$HERE/lib.sh`, the rest only seems absolute.
+            // `$HERE/lib.sh` with an unknown variable leaves `/lib.sh`, which only seems absolute. So each word is also
+            // tried as a relative path.
             let relative = word.strip_prefix("/").unwrap_or(word);
             if place == 0 || *naming != Naming::Written {
                 self.look_for(&folder, relative, *naming, language);
@@ -333,14 +352,14 @@ impl Search<'_> {
             }
             Naming::Pattern | Naming::Prefix => return,
             _ if word.is_relative() && !self.listings.may_hold(folder, word) => return,
-            Naming::Outright => vec![(path, Role::Data)],
+            Naming::Exact => vec![(path, Role::Data)],
             Naming::Script => vec![(path, Role::Program)],
             Naming::Written => vec![(path, Role::Written)],
         };
         for (path, role) in files {
             if self.add_named(&path, role, language) && path.extension().is_some() && role != Role::Companion
             {
-                self.ways.insert(folder.to_owned());
+                self.folders_with_matches.insert(folder.to_owned());
             }
         }
     }
@@ -351,7 +370,8 @@ impl Search<'_> {
         if is_reachable { self.listings.with_extensions(&folder.join(stem)) } else { Vec::new() }
     }
 
-    /// `stem.EXTENSION`; or if `stem` is a package, the files that stand for it.
+    /// The files that a module could be: `stem` with any extension, or, if `stem` is a package's folder, its entry
+    /// files such as `__init__.py`.
     fn module_files(&mut self, folder: &Path, stem: &Path) -> Vec<PathBuf> {
         let mut files = self.with_extensions(folder, stem);
         files.retain(|path| path.file_stem() == stem.file_name());
@@ -372,26 +392,28 @@ impl Search<'_> {
 
     fn add_pattern(&mut self, pattern: &Path) {
         let members = self.roots.members(pattern, Role::Pattern);
-        if members != Fingerprint::Members(Vec::new()) && !is_under(pattern, &OF_THE_NODE) {
+        if members != Fingerprint::Members(Vec::new()) && !is_under(pattern, &NODE_FOLDERS) {
             self.found.files.insert(OsText::new(pattern), (Role::Pattern, members));
         }
     }
 
-    /// Returns whether the path is a file.
+    /// Records a path that a word has named, unless a script names one of the system's files. Returns whether the path
+    /// is a file.
     fn add_named(&mut self, path: &Path, role: Role, language: Option<&'static Language>) -> bool {
         let Some(path) = self.resolve(path) else { return false };
-        if !(language.is_some() && is_under(&path, &OF_THE_SYSTEM)) {
+        if !(language.is_some() && is_under(&path, &SYSTEM_FOLDERS)) {
             self.add_path(&path, role, language);
         }
-        matches!(self.entries.get(&path), Some(Some(Entry::File(_))))
+        matches!(self.entries.get(&path), Some(Some(PathKind::File(_))))
     }
 
+    /// Records a file or folder. A file that is already known is looked at again only if `role` says more about it.
     /// `named_in` is the language of the script that names it.
     fn add_path(&mut self, path: &Path, role: Role, named_in: Option<&'static Language>) {
         let Some(path) = self.resolve(path) else { return };
         let key = OsText::new(&path);
         let known = self.found.files.get(&key).map(|(role, _)| *role);
-        let is_news = match known {
+        let is_new = match known {
             None => true,
             Some(Role::Companion) => role != Role::Companion,
             Some(Role::Data) => matches!(role, Role::Program | Role::Written),
@@ -399,7 +421,7 @@ impl Search<'_> {
             Some(_) => false,
         };
         let is_own = || path.ancestors().any(|path| self.own.contains(path));
-        if !is_news || is_own() || is_under(&path, &OF_THE_NODE) && !path.starts_with("/dev/shm") {
+        if !is_new || is_own() || is_under(&path, &NODE_FOLDERS) && !path.starts_with("/dev/shm") {
             return;
         }
         if self.found.files.len() >= MOST_FILES + self.roots.inputs.len() {
@@ -407,12 +429,12 @@ impl Search<'_> {
             return;
         }
         match *self.entries.entry(path.clone()).or_insert_with(|| stat(&path)) {
-            Some(Entry::File(status)) => {
+            Some(PathKind::File(status)) => {
                 let role = self.examine(&path, role, status.stamp.size, named_in);
                 self.found.files.insert(key, (role, Fingerprint::of_file(status)));
             }
-            Some(Entry::Folder)
-                if !matches!(role, Role::Companion | Role::Written) && !is_under(&path, &OF_THE_SYSTEM) =>
+            Some(PathKind::Folder)
+                if !matches!(role, Role::Companion | Role::Written) && !is_under(&path, &SYSTEM_FOLDERS) =>
             {
                 if path.components().count() > 2 {
                     self.look_in(&path);
@@ -423,7 +445,8 @@ impl Search<'_> {
         }
     }
 
-    /// Tells code from data, and follows what has words.
+    /// Decides whether a file is a program or data, and returns its role. If it is a script or a settings file, its
+    /// text is queued for the search.
     fn examine(&mut self, path: &Path, role: Role, size: u64, named_in: Option<&'static Language>) -> Role {
         if role == Role::Written {
             return role;
@@ -431,9 +454,10 @@ impl Search<'_> {
         let start = read_start(path, 256);
         let is_text = !start.contains(&0);
         let language = languages::by_first_line(&start).or(languages::by_extension(path));
-        // What an interpreter is given without an extension or a #! line is read as the script that names it is.
+        // A script with neither an extension nor a #! line is assumed to be in the language of the script that names
+        // it.
         let language = language.or((role == Role::Program).then(|| named_in.unwrap_or(&languages::SHELL)));
-        if is_text && size <= LONGEST_SCRIPT && !is_installed(path) && !is_under(path, &OF_THE_SYSTEM) {
+        if is_text && size <= LONGEST_SCRIPT && !is_installed(path) && !is_under(path, &SYSTEM_FOLDERS) {
             language.inspect(|_| self.add_script_file(path, &read_start(path, size), language));
         }
         if path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"python")) {
@@ -447,12 +471,13 @@ impl Search<'_> {
     fn add_script_file(&mut self, path: &Path, text: &[u8], language: Option<&'static Language>) {
         self.add_script(text, language);
         let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        // A script that takes its own path apart may reach the folder above its own.
+        // A script that uses words like these may compute paths from the folder above its own, so look there too.
         let climbs = identifiers(text).any(|word| ["parent", "parents", "dirname", "pardir"].contains(&word));
         real.ancestors().skip(1).take(1 + usize::from(climbs)).for_each(|folder| self.look_in(folder));
     }
 
-    /// The packages of `PREFIX/bin/python`, and the folders that `pip install -e` has added to them.
+    /// Adds the folders from which `PREFIX/bin/python` imports: its `site-packages`, and the folders that `pip install
+    /// -e` has listed there.
     fn look_in_python_packages(&mut self, interpreter: &Path) {
         let prefixes = interpreter.ancestors().nth(2).map(Path::to_owned).into_iter();
         for library in prefixes
@@ -475,8 +500,10 @@ impl Search<'_> {
     }
 
     fn finish(mut self) -> Found {
-        for folder in
-            self.named_folders.difference(&self.ways).filter(|folder| !self.roots.is_too_wide(folder))
+        for folder in self
+            .named_folders
+            .difference(&self.folders_with_matches)
+            .filter(|folder| !self.roots.is_too_general(folder))
         {
             let members = self.roots.members(folder, Role::Folder);
             self.found.files.insert(OsText::new(folder), (Role::Folder, members));

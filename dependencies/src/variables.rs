@@ -20,15 +20,16 @@ pub const SEARCH_PATHS: [&str; 14] = [
     "AWKPATH",
 ];
 
-/// Those that describe the node, the login or the allocation, and so differ when a job resumes elsewhere. PATH is
-/// among them because the programs that it leads to are checked themselves. A `*` stands for any start or end.
-const OF_THE_PLACE: &str = "_ PATH LD_LIBRARY_PATH MANPATH HOME PWD OLDPWD SHLVL SHELL USER LOGNAME MAIL LANG HOST \
+/// Variables that describe the node, the login or the allocation. They differ when a job resumes elsewhere, so they
+/// never count. PATH is among them because the programs that it leads to are checked themselves. A `*` matches any
+/// start or end of a name.
+const SESSION_VARIABLES: &str = "_ PATH LD_LIBRARY_PATH MANPATH HOME PWD OLDPWD SHLVL SHELL USER LOGNAME MAIL LANG HOST \
     HOSTNAME TMP TEMP TMPDIR DISPLAY COLUMNS LINES EDITOR PAGER STY WINDOW KRB5CCNAME ENVIRONMENT QUEUE NQUEUES NCPUS \
     NSLOTS NHOSTS JOB_ID JOB_NAME RESTARTED GPU_DEVICE_ORDINAL MARLA_* SLURM* SBATCH_* SRUN_* PBS_* LSB_* LSF_* SGE_* \
     PE_* FLUX_* OMPI_* PMI* SSH_* XDG_* DBUS_* TERM* TMUX* *_VISIBLE_DEVICES *_NUM_THREADS *_TOKEN *_PROXY *_proxy";
 
-fn is_of_the_place(name: &str) -> bool {
-    OF_THE_PLACE.split(' ').any(|pattern| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+fn describes_the_session(name: &str) -> bool {
+    SESSION_VARIABLES.split(' ').any(|pattern| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
         (Some(end), _) => name.ends_with(end),
         (_, Some(start)) => name.starts_with(start),
         _ => name == pattern,
@@ -38,7 +39,7 @@ fn is_of_the_place(name: &str) -> bool {
 /// The variables that a result may depend on, if something names them.
 pub fn candidates() -> impl Iterator<Item = (String, OsString)> {
     let named = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-    named.filter(|(name, _)| !is_of_the_place(name))
+    named.filter(|(name, _)| !describes_the_session(name))
 }
 
 /// The variable in which bash's `export -f NAME` keeps the function.

@@ -1,7 +1,7 @@
-//! The words of a command or script that may name files.
+//! Extracts the words that may name files from a command or script.
 //!
-//! No language is parsed. A word too many costs one look into a folder's listing, and a word too few costs a stale
-//! result, so a text is cut in every way that might give a name.
+//! No language is really parsed. A needless word costs only one look into a cached listing, while a missed word can
+//! cost a stale result. So a text is cut in every way that might give a name.
 
 use std::collections::BTreeSet;
 
@@ -10,25 +10,26 @@ use crate::languages::{self, Syntax};
 /// How a word may name a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Naming {
-    /// By its whole name; or as a program in PATH.
-    Outright,
-    /// As a script's name without its extension, with dots for slashes.
+    /// The word is the file's path, or the name of a program in PATH.
+    Exact,
+    /// The word is a module's name: a script's path without its extension, with dots for slashes.
     Module,
-    /// As the common start of several names, as aligners and BLAST name an index.
+    /// The word is the common start of several files' names, which is how aligners and BLAST name an index.
     Prefix,
-    /// As a glob.
+    /// The word is a glob.
     Pattern,
-    /// As what an interpreter is to run, whatever its name.
+    /// The word is what an interpreter is told to run, so it is a script whatever its extension.
     Script,
-    /// As the target of a redirection.
+    /// The word is the target of a redirection.
     Written,
 }
 
+/// The words of one text, each with a way in which it may name a file.
 #[derive(Default)]
 pub struct Mentions(pub BTreeSet<(Vec<u8>, Naming)>);
 
 /// Gives the value of a variable, if it is known.
-pub type Values<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
+pub type VariableLookup<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
 
 /// Quotes within quotes, and variables within variables, are followed this deep.
 const DEEPEST: u32 = 3;
@@ -50,6 +51,7 @@ pub struct ShellWord {
     pub text: Vec<u8>,
     /// Whether it begins a command.
     is_first: bool,
+    /// Whether it follows `>`.
     is_written: bool,
 }
 
@@ -88,14 +90,15 @@ pub fn identifiers(text: &[u8]) -> impl Iterator<Item = &str> {
         .filter_map(|name| str::from_utf8(name).ok())
 }
 
-/// The longest stretches that a path usually consists of.
+/// Splits the text at the characters that paths seldom have.
 fn paths_in(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|byte| byte.is_ascii() && !is_in_name(byte) && !b"./-+~".contains(byte))
         .filter(|run| !run.is_empty())
 }
 
-/// Replaces `~`, `$NAME` and `${NAME…}`. What is not known becomes `$`, which ends a path.
-fn expand(word: &[u8], values: Values<'_>) -> Vec<u8> {
+/// Expands `~`, `$NAME` and `${NAME…}`. An unknown variable becomes a lone `$`, at which `paths_in` later splits the
+/// word.
+fn expand(word: &[u8], values: VariableLookup<'_>) -> Vec<u8> {
     let (mut expanded, mut rest) = (Vec::new(), word);
     while let Some((&byte, after)) = rest.split_first() {
         let is_home =
@@ -147,7 +150,7 @@ impl Mentions {
     }
 
     /// The arguments of a program that is started without a shell.
-    pub fn add_arguments(&mut self, arguments: &[Vec<u8>], values: Values<'_>) {
+    pub fn add_arguments(&mut self, arguments: &[Vec<u8>], values: VariableLookup<'_>) {
         let word = |(place, text): (usize, &Vec<u8>)| ShellWord {
             text: text.clone(),
             is_first: place == 0,
@@ -156,15 +159,15 @@ impl Mentions {
         self.add_command(&arguments.iter().enumerate().map(word).collect::<Vec<_>>(), values, 0);
     }
 
-    pub fn add_text(&mut self, text: &[u8], syntax: Syntax, values: Values<'_>) {
+    pub fn add_text(&mut self, text: &[u8], syntax: Syntax, values: VariableLookup<'_>) {
         self.add_nested_text(text, syntax, values, 0);
     }
 
-    fn add_nested_text(&mut self, text: &[u8], syntax: Syntax, values: Values<'_>, depth: u32) {
+    fn add_nested_text(&mut self, text: &[u8], syntax: Syntax, values: VariableLookup<'_>, depth: u32) {
         let mut is_importing = false;
         for line in text.split(|&byte| byte == b'\n').filter(|line| !is_comment(line)) {
             if let Some(interpreter) = line.strip_prefix(b"#!") {
-                paths_in(interpreter).for_each(|word| self.add(word, Naming::Outright));
+                paths_in(interpreter).for_each(|word| self.add(word, Naming::Exact));
                 continue;
             }
             // A list of modules may go on over several lines.
@@ -182,10 +185,10 @@ impl Mentions {
         }
     }
 
-    fn add_quoting_line(&mut self, line: &[u8], syntax: Syntax, values: Values<'_>) {
+    fn add_quoting_line(&mut self, line: &[u8], syntax: Syntax, values: VariableLookup<'_>) {
         // A bare `log` or `data` is a variable, whatever files lie nearby.
         let may_be_file = |word: &&[u8]| syntax == Syntax::Settings || word.contains(&b'.');
-        paths_in(line).filter(may_be_file).for_each(|word| self.add(word, Naming::Outright));
+        paths_in(line).filter(may_be_file).for_each(|word| self.add(word, Naming::Exact));
         for quote in [b'"', b'\''] {
             for quoted in line.split(|&byte| byte == quote).skip(1).step_by(2) {
                 self.add_word(&expand(quoted, values));
@@ -194,7 +197,7 @@ impl Mentions {
         }
     }
 
-    fn add_command(&mut self, words: &[ShellWord], values: Values<'_>, depth: u32) {
+    fn add_command(&mut self, words: &[ShellWord], values: VariableLookup<'_>, depth: u32) {
         let mut interpreter = None;
         let mut previous: &[u8] = b"";
         for ShellWord { text, is_first, is_written } in words {
@@ -229,7 +232,7 @@ impl Mentions {
 
     /// A word with spaces or operators may be a command for something else to run. Whether its `>` redirects is not
     /// known, so nothing in it counts as written.
-    fn add_inner_words(&mut self, word: &[u8], values: Values<'_>, depth: u32) {
+    fn add_inner_words(&mut self, word: &[u8], values: VariableLookup<'_>, depth: u32) {
         let mut inner = shell_words(word);
         if inner.len() > 1 && depth < DEEPEST {
             inner.iter_mut().for_each(|word| word.is_written = false);
@@ -237,20 +240,21 @@ impl Mentions {
         }
     }
 
-    /// The word itself, the value of `--flag=VALUE` or `-fVALUE`, and each path in it.
+    /// Adds the word itself, the value of `--flag=VALUE` or `-fVALUE`, and each path within the word.
     fn add_word(&mut self, word: &[u8]) {
         let value = word.iter().position(|&byte| byte == b'=').map(|sign| &word[sign + 1..]);
         let attached =
             word.strip_prefix(b"-").filter(|rest| !rest.starts_with(b"-")).and_then(|rest| rest.get(1..));
-        // The rest of a flag such as `-gt` may be a file here, but it is no program to look for in PATH.
+        // `-gt` could be the flag `-g` with the file `t`. Putting `./` before it keeps `t` from also being looked for
+        // in PATH.
         let attached = attached
             .filter(|rest| !rest.is_empty())
             .map(|rest| [if rest.starts_with(b"/") { &b""[..] } else { b"./" }, rest].concat());
         for whole in [word].into_iter().chain(value).chain(attached.as_deref()) {
-            self.add(whole, if is_pattern(whole) { Naming::Pattern } else { Naming::Outright });
+            self.add(whole, if is_pattern(whole) { Naming::Pattern } else { Naming::Exact });
         }
         if !is_pattern(word) {
-            paths_in(word).for_each(|path| self.add(path, Naming::Outright));
+            paths_in(word).for_each(|path| self.add(path, Naming::Exact));
         }
     }
 }

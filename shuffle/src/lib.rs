@@ -1,7 +1,13 @@
-//! Partition, sort, spill and merge, in bounded memory.
+//! The shuffle: it takes the mappers' records to the reducers, sorted, in bounded memory.
 //!
-//! Records are ordered by their keys, bytewise, and equal keys as `Ties` says. The memory budget never
-//! shows in that order. Internal to marla: any release may change it.
+//! A mapper pushes its records into a `Sorter`, which writes them out as sorted runs, one for each partition whenever
+//! memory is full. (In this crate a run is a sorted sequence of records, not a run of a program.) For a reducer,
+//! `Partitions` finds its runs among the mappers' pieces, and `merge` reads them as one sorted sequence.
+//!
+//! Records are ordered by their keys, bytewise, and those with equal keys as `Ties` says. The memory budget must never
+//! change that order. This crate knows no job, and never interprets a key or a value.
+//!
+//! It is internal to marla: any release may change its API.
 
 mod merge;
 mod partitions;
@@ -55,7 +61,8 @@ mod tests {
     fn any_budget_gives_the_order_of_a_stable_sort_or_of_a_sort_by_value() {
         let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
         for round in 0..60 {
-            // Few letters and shared starts: ties, prefixes, and zeros at the ends of keys.
+            // Keys with few letters and a shared start give many ties, keys that are prefixes of others, and keys that
+            // end in zeros.
             let stem = vec![b'k'; [0, 5, 7, 14, 200][round % 5]];
             let mut pair = |place: usize| {
                 let tail = (0..random.random_range(0..10)).map(|_| [0, 1, 255][random.random_range(0..3)]);

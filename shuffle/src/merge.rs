@@ -1,4 +1,6 @@
-//! The many-way merge. It reads by offset through a few shared handles, so the open-file limit does not bound it.
+//! Merges many sorted runs into one sequence.
+//!
+//! Runs are read by offset through a few shared file handles, so the limit on open files does not limit their number.
 
 use std::cmp::Ordering;
 use std::hint::select_unpredictable;
@@ -12,6 +14,7 @@ use marla_storage::piece::{Block, Pieces};
 use crate::record::{Records, RunWriter, Ties, continues, decode, digit};
 use crate::spill::Spill;
 
+/// Where a run's blocks are read from.
 #[derive(Clone)]
 pub(crate) enum Source {
     Piece(Arc<Pieces>, Unit),
@@ -41,13 +44,14 @@ impl Run {
         self.blocks.as_slice().iter().map(|block| block.length).sum()
     }
 
-    /// What a merge needs for it.
+    /// The memory that a merge needs to read this run: a cursor, and room for its largest block.
     fn memory(&self) -> usize {
         size_of::<Cursor>()
             + self.blocks.as_slice().iter().map(|block| block.length as usize).max().unwrap_or(0)
     }
 }
 
+/// A run that is being read, with its current block and the place of the current record in it.
 struct Cursor {
     run: Run,
     block: Vec<u8>,
@@ -56,7 +60,7 @@ struct Cursor {
     repeats: u64,
 }
 
-/// Above every digit.
+/// The digit of a cursor whose run has ended. It is larger than any real digit, so such a cursor always loses.
 const ENDED: u64 = u64::MAX;
 
 impl Cursor {
@@ -91,15 +95,17 @@ impl Cursor {
     }
 }
 
-/// A cursor's place, after the first digit of its key.
-type Player = (u64, usize);
+/// A cursor as the tree holds it: the first digit of its current key, and its index in `cursors`.
+type Contender = (u64, usize);
 
-/// A tree of losers: each record costs one comparison for each of its levels.
+/// Merges with a tournament tree in which each node remembers the loser of its match. The next record then costs one
+/// comparison for each level of the tree.
 pub struct Merge {
     ties: Ties,
     cursors: Vec<Cursor>,
-    /// The winner first. The children of node n are 2n and 2n + 1, and cursor c is the leaf `cursors.len() + c`.
-    tree: Vec<Player>,
+    /// Node 0 is the overall winner. The children of node n are 2n and 2n + 1, and cursor c is the leaf `cursors.len()
+    /// + c`.
+    tree: Vec<Contender>,
 }
 
 impl Merge {
@@ -111,7 +117,7 @@ impl Merge {
         let leaves = Error::collect_damage(cursors.iter_mut().map(Cursor::advance))?.into_iter().zip(0..);
         let count = cursors.len();
         let mut merge = Self { ties, cursors, tree: vec![(ENDED, 0); count.max(1)] };
-        let mut winners: Vec<Player> = std::iter::repeat_n((ENDED, 0), count).chain(leaves).collect();
+        let mut winners: Vec<Contender> = std::iter::repeat_n((ENDED, 0), count).chain(leaves).collect();
         for node in (1..count).rev() {
             let (left, right) = (winners[2 * node], winners[2 * node + 1]);
             (winners[node], merge.tree[node]) =
@@ -128,11 +134,12 @@ impl Merge {
     }
 
     #[inline]
-    fn precedes(&self, a: Player, b: Player) -> bool {
+    fn precedes(&self, a: Contender, b: Contender) -> bool {
         if a.0 == b.0 { self.order_of_tie(a.0, a.1, b.1).is_lt() } else { a.0 < b.0 }
     }
 
-    /// When all else is equal, the earlier run's record goes first.
+    /// Orders two cursors whose first digits are equal. If the records tie, the earlier run goes first, which keeps the
+    /// merge stable.
     fn order_of_tie(&self, digit: u64, a: usize, b: usize) -> Ordering {
         let (first, second) = (&self.cursors[a], &self.cursors[b]);
         let has_values = self.ties == Ties::ByValue && !(first.value.is_empty() && second.value.is_empty());
@@ -161,7 +168,7 @@ impl Records for Merge {
             let rival = self.tree[node];
             // Who wins is a coin toss, so a branch would be mispredicted half the time.
             let loses = self.precedes(rival, winner);
-            let choose = |a: Player, b: Player| {
+            let choose = |a: Contender, b: Contender| {
                 (select_unpredictable(loses, a.0, b.0), select_unpredictable(loses, a.1, b.1))
             };
             (winner, self.tree[node]) = (choose(rival, winner), choose(winner, rival));
@@ -172,8 +179,8 @@ impl Records for Merge {
     }
 }
 
-/// Merges the runs within `budget` bytes. Where they are too many, neighbours are first merged into files in
-/// `folder`; `ensure_wanted` is asked now and then whether to go on.
+/// Merges the runs, using at most about `budget` bytes. If they are too many for that, groups of neighbouring runs are
+/// first merged into temporary files in `folder`. That can take long, so it stops as soon as `ensure_wanted` fails.
 pub fn merge(
     mut runs: Vec<Run>,
     ties: Ties,

@@ -1,7 +1,8 @@
 //! Finds each partition's runs among the pieces of a map stage.
 //!
-//! Every reducer needs something of every piece. So that the work does not grow with their product, a worker goes through
-//! the pieces once for a whole batch of partitions, as many as its memory allows, and files their blocks by partition.
+//! Every reducer needs a part of every piece. If each reducer read every piece's index, the work would grow with pieces
+//! times reducers. So a worker reads the indexes once for a whole batch of partitions, as many as its memory allows,
+//! and remembers which blocks belong to which partition.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -12,12 +13,13 @@ use marla_storage::piece::{Block, Pieces};
 use crate::merge::{Run, Source};
 use crate::record::Sink;
 
-/// Runs from this number on come before the others of their piece, and may be left out. They hold a header.
+/// Runs with this number or a higher one are leading runs. They hold the header that a mapper printed. They come before
+/// the other runs of their piece, and can be left out so that a reducer sees the header only once.
 const FIRST_LEADING_RUN: u32 = 1 << 31;
 /// A piece up to this size is read whole, which costs no more than reading one of its blocks.
 const SMALL_PIECE: u64 = 64 << 10;
 
-/// Marks the runs that pass through it as leading.
+/// A sink that marks every run written to it as a leading run, which holds a mapper's header.
 pub struct Leading<'a>(pub &'a mut dyn Sink);
 
 impl Sink for Leading<'_> {
@@ -26,21 +28,23 @@ impl Sink for Leading<'_> {
     }
 }
 
-/// A block of the piece of `unit`. If it is copied, its offset is among the batch's copies.
+/// One block of the piece of `unit`. If `is_copied`, the block is in memory, and its offset counts in `Batch::copies`.
 #[derive(Clone, Copy)]
-struct Entry {
+struct PartitionBlock {
     unit: u32,
     is_copied: bool,
     block: Block,
 }
 
 struct Batch {
-    entries: Vec<Vec<Entry>>,
-    /// The blocks of small pieces.
+    /// The blocks of each of the batch's partitions.
+    entries: Vec<Vec<PartitionBlock>>,
+    /// The bytes of the blocks that came from small pieces, which were read whole.
     copies: Arc<Vec<u8>>,
 }
 
-type Slot = Arc<Mutex<Option<Arc<Batch>>>>;
+/// A batch that is loaded by the first core that needs it, while the others wait on the lock.
+type SharedBatch = Arc<Mutex<Option<Arc<Batch>>>>;
 
 pub struct Partitions {
     pieces: Arc<Pieces>,
@@ -49,17 +53,18 @@ pub struct Partitions {
     /// The pieces whose leading runs are left out.
     without_leading: UnitSet,
     batch_size: usize,
-    /// For each batch, the bytes that it may copy.
+    /// How many bytes of small pieces one batch may keep in memory.
     room_for_copies: usize,
-    /// By number, the one that was used longest ago first.
-    batches: Mutex<VecDeque<(usize, Slot)>>,
+    /// The batches in memory, each with its number. The least recently used comes first.
+    batches: Mutex<VecDeque<(usize, SharedBatch)>>,
     most_batches: usize,
-    /// About what each core gives up for all this.
+    /// Roughly how much of each core's memory budget the batches take.
     pub memory_per_core: usize,
 }
 
 impl Partitions {
-    /// `budget` is for each of the cores, which work far apart in the order, and so may each need a batch of their own.
+    /// `budget` is the memory for each core. Cores work on partitions that are far apart in `order`, so each may need a
+    /// batch of its own.
     pub fn new(
         pieces: Arc<Pieces>,
         order: Vec<u32>,
@@ -67,7 +72,7 @@ impl Partitions {
         (budget, cores): (usize, usize),
     ) -> Self {
         let entries: usize =
-            pieces.all().iter().map(|piece| piece.blocks as usize * size_of::<Entry>()).sum();
+            pieces.all().iter().map(|piece| piece.blocks as usize * size_of::<PartitionBlock>()).sum();
         let small = pieces.all().iter().filter(|piece| piece.size <= SMALL_PIECE && order.len() > 1);
         let total = entries + small.map(|piece| piece.size as usize).sum::<usize>();
         let (batches, most_batches) = if total <= budget.saturating_mul(cores) {
@@ -90,7 +95,8 @@ impl Partitions {
         }
     }
 
-    fn file(&self, partitions: &[u32]) -> Result<Batch> {
+    /// Reads the index of every piece, and collects the blocks of these partitions.
+    fn load_batch(&self, partitions: &[u32]) -> Result<Batch> {
         let places: HashMap<_, _, foldhash::fast::RandomState> =
             partitions.iter().copied().zip(0..).collect();
         let (mut entries, mut copies) = (vec![Vec::new(); partitions.len()], Vec::new());
@@ -109,7 +115,7 @@ impl Partitions {
                     block.offset = copies.len() as u64;
                     copies.extend_from_slice(bytes);
                 }
-                entries[place].push(Entry { unit: unit as u32, is_copied: whole.is_some(), block });
+                entries[place].push(PartitionBlock { unit: unit as u32, is_copied: whole.is_some(), block });
             }
             Ok(())
         }))?;
@@ -118,33 +124,33 @@ impl Partitions {
     }
 
     fn batch(&self, number: usize) -> Result<Arc<Batch>> {
-        let slot = {
+        let shared = {
             let mut batches = lock(&self.batches);
             let known = batches
                 .iter()
                 .position(|(other, _)| *other == number)
                 .and_then(|place| batches.remove(place));
-            let (_, slot) = known.unwrap_or_default();
+            let (_, shared) = known.unwrap_or_default();
             if batches.len() >= self.most_batches {
                 batches.pop_front();
             }
-            batches.push_back((number, slot.clone()));
-            slot
+            batches.push_back((number, shared.clone()));
+            shared
         };
         let partitions = self.order.chunks(self.batch_size).nth(number).unwrap_or_default();
-        Ok(match &mut *lock(&slot) {
+        Ok(match &mut *lock(&shared) {
             Some(batch) => batch.clone(),
-            unfiled => unfiled.insert(Arc::new(self.file(partitions)?)).clone(),
+            unloaded => unloaded.insert(Arc::new(self.load_batch(partitions)?)).clone(),
         })
     }
 
-    /// The runs of the partition at this place in the order. They are in the order of their pieces.
+    /// The runs of the partition `order[place]`, in the order of their pieces.
     pub fn runs(&self, place: usize) -> Result<Vec<Run>> {
         let batch = self.batch(place / self.batch_size)?;
-        let run = |entries: &[Entry]| {
+        let run = |entries: &[PartitionBlock]| {
             let source = match entries[0] {
-                Entry { is_copied: true, .. } => Source::Memory(batch.copies.clone()),
-                Entry { unit, .. } => Source::Piece(self.pieces.clone(), unit.into()),
+                PartitionBlock { is_copied: true, .. } => Source::Memory(batch.copies.clone()),
+                PartitionBlock { unit, .. } => Source::Piece(self.pieces.clone(), unit.into()),
             };
             Run::new(source, entries.iter().map(|entry| entry.block).collect())
         };

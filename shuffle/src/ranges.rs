@@ -1,10 +1,11 @@
-//! Partitions that are ranges of keys, so that the reducers' outputs in a row are sorted.
+//! Partitions that are ranges of keys. The reducers' outputs, one after another, are then sorted as a whole.
 
 use crate::record::digit;
 
 pub struct Ranges {
     /// The first keys of the second and later partitions, in order.
     splits: Vec<Vec<u8>>,
+    /// The first digit of each split (see `digit`). Most keys are placed by these alone.
     digits: Vec<u64>,
 }
 
@@ -13,7 +14,7 @@ impl Ranges {
         Self { digits: splits.iter().map(|split| digit(split, 0)).collect(), splits }
     }
 
-    /// The splits that share a sample of keys out evenly.
+    /// Chooses splits that give each partition an equal share of the sampled keys.
     pub fn splits_of(mut sample: Vec<Vec<u8>>, partitions: usize) -> Vec<Vec<u8>> {
         sample.sort_unstable();
         (1..partitions)
@@ -21,7 +22,7 @@ impl Ranges {
             .collect()
     }
 
-    /// Its first key, and the first of the next partition; `None` where there is no such split.
+    /// The partition's lowest key, and the lowest key of the next. Each is `None` where the range is open.
     pub fn bounds(&self, partition: u32) -> [Option<&[u8]>; 2] {
         [partition.checked_sub(1), Some(partition)].map(|place| Some(&self.splits.get(place? as usize)?[..]))
     }

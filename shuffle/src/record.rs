@@ -1,19 +1,19 @@
-//! Records as they are stored: two lengths, the key and the value, in blocks of whole records.
+//! How records are stored: the two lengths, then the key and the value. A block holds whole records.
 
 use std::ops::Range;
 
 use marla_common::Result;
 use marla_storage::piece::PieceWriter;
 
-/// A merge holds one block of each run, so this sets how many runs fit in its budget.
+/// The size of a block. A merge holds one block of each run in memory, so this decides how many runs fit in its budget.
 pub const BLOCK: usize = 64 << 10;
 
 /// The order of records with equal keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ties {
-    /// As they came. No record has repeats.
+    /// In their order of arrival. Each record is stored separately, so its count of repeats is 1.
     InOrder,
-    /// Bytewise by value. Equal records may be stored once, with their number as its repeats.
+    /// Bytewise by value. Identical records may be stored once, with a count of repeats.
     ByValue,
 }
 
@@ -44,7 +44,8 @@ fn encode_number(bytes: &mut Vec<u8>, mut number: u64) {
     bytes.push(number as u8);
 }
 
-/// The lowest bit of the first number says whether a count of repeats follows the lengths.
+/// Appends a record. The key's length is shifted left by one, and its lowest bit says whether a count of repeats
+/// follows the two lengths.
 #[inline]
 pub fn encode(bytes: &mut Vec<u8>, key: &[u8], value: &[u8], repeats: u64) {
     encode_number(bytes, (key.len() as u64) << 1 | u64::from(repeats > 1));
@@ -56,8 +57,8 @@ pub fn encode(bytes: &mut Vec<u8>, key: &[u8], value: &[u8], repeats: u64) {
     bytes.extend_from_slice(value);
 }
 
-/// Where the key and the value of the record at `at` lie, and its repeats. The bytes are our own, or have passed
-/// their checksum.
+/// For the record at `at`: where its key and value lie, and its count of repeats. It checks no bounds of its own,
+/// because the bytes were either written by this process or have passed their checksum.
 #[inline]
 pub fn decode(bytes: &[u8], mut at: usize) -> (Range<usize>, Range<usize>, u64) {
     let mut number = || {
@@ -75,8 +76,10 @@ pub fn decode(bytes: &[u8], mut at: usize) -> (Range<usize>, Range<usize>, u64) 
     (at..at + key, at + key..at + key + value, repeats)
 }
 
-/// Seven bytes of the key from `depth` on, then how many there were, or 8 if more follow.
-/// These sort as the keys do, and equal ones below 8 mean equal keys.
+/// Packs the seven bytes of the key from `depth` on into a number, which is one digit of a radix sort.
+///
+/// The lowest byte says how many bytes there were, or is 8 if the key goes on. Digits therefore sort as their keys do.
+/// If two digits are equal and their lowest byte is under 8, the keys are equal from `depth` to their ends.
 #[inline]
 pub fn digit(key: &[u8], depth: usize) -> u64 {
     let rest = &key[depth..];
@@ -88,6 +91,7 @@ pub fn digit(key: &[u8], depth: usize) -> u64 {
     }
 }
 
+/// Whether the key has more bytes after those in this digit.
 pub fn continues(digit: u64) -> bool {
     digit & 0xff == 8
 }

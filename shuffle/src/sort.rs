@@ -1,20 +1,24 @@
-//! Sorts as many records as fit in memory, and spills them as a run when no more do.
+//! Sorts records in memory, and writes them out as sorted runs whenever the memory is full.
 
 use marla_common::Result;
 
 use crate::record::{Records, RunWriter, Sink, Ties, continues, decode, digit, encode};
 
-/// The partition, a digit of the key, and the record's offset. Sorting these as numbers is stable.
-type Entry = u128;
+/// What is sorted in place of a record. From the high bits down, it has the partition, a digit of the key (see
+/// `digit`), and the record's offset. The offset grows with each record, so sorting these as numbers keeps equal keys
+/// in their order of arrival.
+type SortEntry = u128;
 
-fn entry(partition: u32, digit: u64, offset: u32) -> Entry {
+fn entry(partition: u32, digit: u64, offset: u32) -> SortEntry {
     u128::from(partition) << 96 | u128::from(digit) << 32 | u128::from(offset)
 }
 
+/// How many records are fetched into the cache together, while they are written out.
 const BATCH: usize = 32;
 
+/// Which part of the records a group is being sorted by.
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+enum SortField {
     Key,
     Value,
 }
@@ -23,9 +27,11 @@ pub struct Sorter {
     budget: usize,
     ties: Ties,
     records: Vec<u8>,
-    entries: Vec<Entry>,
-    /// The most bytes that each of the two has held, and so keeps resident.
-    touched: [usize; 2],
+    entries: Vec<SortEntry>,
+    /// The most bytes that `records` and `entries` have each held. A vector keeps that memory resident after it is
+    /// cleared.
+    peak_bytes: [usize; 2],
+    /// How many times the sorter has spilled, which is also the number of its next run.
     runs: u32,
     /// The current record, while the sorter is being read.
     next: usize,
@@ -39,7 +45,7 @@ impl Sorter {
             ties,
             records: Vec::new(),
             entries: Vec::new(),
-            touched: [0; 2],
+            peak_bytes: [0; 2],
             runs: 0,
             next: 0,
         }
@@ -52,10 +58,11 @@ impl Sorter {
     }
 
     fn clear(&mut self) {
-        let used = [self.records.len(), self.entries.len() * size_of::<Entry>()];
-        self.touched = [0, 1].map(|part| self.touched[part].max(used[part]));
-        if self.touched[0] + self.touched[1] > self.budget + self.budget / 8 {
-            (self.records, self.entries, self.touched) = Default::default();
+        let used = [self.records.len(), self.entries.len() * size_of::<SortEntry>()];
+        self.peak_bytes = [0, 1].map(|part| self.peak_bytes[part].max(used[part]));
+        // The two vectors may have peaked at different times, and together hold more than the budget.
+        if self.peak_bytes[0] + self.peak_bytes[1] > self.budget + self.budget / 8 {
+            (self.records, self.entries, self.peak_bytes) = Default::default();
         }
         self.records.clear();
         self.entries.clear();
@@ -66,7 +73,8 @@ impl Sorter {
         self.runs > 0
     }
 
-    /// A record larger than the budget is a run of its own.
+    /// Adds a record, and first spills to `sink` if it would not fit. A record that is larger than the budget becomes a
+    /// run of its own.
     #[inline]
     pub fn push(
         &mut self,
@@ -75,7 +83,7 @@ impl Sorter {
         repeats: u64,
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        if self.records.len() + (self.entries.len() + 2) * size_of::<Entry>() + key.len() + value.len()
+        if self.records.len() + (self.entries.len() + 2) * size_of::<SortEntry>() + key.len() + value.len()
             > self.budget
         {
             self.spill(sink)?;
@@ -85,16 +93,17 @@ impl Sorter {
         Ok(())
     }
 
-    /// Sorts by one digit, then each group of ties by the next, so that comparisons never chase a pointer.
+    /// Sorts by the keys' first digits, then each group of ties by the next digit, and so on. Comparisons thus look
+    /// only at the entries, and never wait for a record to come from memory.
     pub fn sort(&mut self) {
-        let mut unsorted = vec![(0..self.entries.len(), Part::Key, 0)];
+        let mut unsorted = vec![(0..self.entries.len(), SortField::Key, 0)];
         while let Some((range, part, depth)) = unsorted.pop() {
             let mut start = range.start;
             let entries = &mut self.entries[range];
-            for slot in entries.iter_mut().filter(|_| (part, depth) != (Part::Key, 0)) {
-                let (key, value, _) = decode(&self.records, *slot as u32 as usize);
-                let bytes = &self.records[if part == Part::Key { key } else { value }];
-                *slot = entry((*slot >> 96) as u32, digit(bytes, depth), *slot as u32);
+            for tied in entries.iter_mut().filter(|_| (part, depth) != (SortField::Key, 0)) {
+                let (key, value, _) = decode(&self.records, *tied as u32 as usize);
+                let bytes = &self.records[if part == SortField::Key { key } else { value }];
+                *tied = entry((*tied >> 96) as u32, digit(bytes, depth), *tied as u32);
             }
             entries.sort_unstable();
             for ties in entries.chunk_by(|a, b| a >> 32 == b >> 32) {
@@ -102,15 +111,15 @@ impl Sorter {
                 start = range.end;
                 if ties.len() > 1 && continues((ties[0] >> 32) as u64) {
                     unsorted.push((range, part, depth + 7));
-                } else if ties.len() > 1 && (self.ties, part) == (Ties::ByValue, Part::Key) {
-                    unsorted.push((range, Part::Value, 0));
+                } else if ties.len() > 1 && (self.ties, part) == (Ties::ByValue, SortField::Key) {
+                    unsorted.push((range, SortField::Value, 0));
                 }
             }
         }
     }
 
     #[inline]
-    fn record(&self, entry: Entry) -> ((&[u8], &[u8]), u64) {
+    fn record(&self, entry: SortEntry) -> ((&[u8], &[u8]), u64) {
         let (key, value, repeats) = decode(&self.records, entry as u32 as usize);
         ((&self.records[key], &self.records[value]), repeats)
     }
@@ -131,7 +140,7 @@ impl Sorter {
                 std::hint::black_box(batch.fold(0, |any, at| any | touch(at)));
             }
             let (pair, repeats) = self.record(entry);
-            let is_same = |&next: &Entry| next >> 32 == entry >> 32 && self.record(next).0 == pair;
+            let is_same = |&next: &SortEntry| next >> 32 == entry >> 32 && self.record(next).0 == pair;
             earlier_repeats += repeats;
             if self.ties == Ties::InOrder || !self.entries.get(place + 1).is_some_and(is_same) {
                 writer.push((entry >> 96) as u32, pair.0, pair.1, std::mem::take(&mut earlier_repeats))?;
@@ -144,7 +153,7 @@ impl Sorter {
     }
 }
 
-/// After `sort`, and without repeats.
+/// Reads the records straight from memory. Call `sort` first. A record's count of repeats is ignored.
 impl Records for Sorter {
     fn current(&self) -> Option<(&[u8], &[u8])> {
         self.entries.get(self.next).map(|&entry| self.record(entry).0)

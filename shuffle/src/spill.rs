@@ -1,4 +1,5 @@
-//! Runs that only this core will read, in a file that has no name and so cannot be left behind.
+//! A temporary file for sorted runs that only this core will read. The file has no name, so a crash cannot leave it
+//! behind.
 
 use std::fs::File;
 use std::io::Write;

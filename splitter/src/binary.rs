@@ -1,4 +1,5 @@
-//! Files that are one whole, and would be nonsense if they were cut into lines or joined end to end.
+//! Recognises binary files, such as BAM or HDF5, which would become nonsense if they were cut into lines or joined end
+//! to end.
 
 use std::io::{Cursor, Read};
 use std::path::Path;
@@ -58,10 +59,11 @@ const SIGNATURES: &[(&str, usize, &[u8], &str)] = &[
     (".npy", 0, crate::npy::MAGIC, "only stream and matmul read arrays"),
 ];
 
-/// Their signatures are text, and so may be all that follows.
+/// Formats whose first kilobytes may be all text, so that they are recognised by their signature alone.
 const WITHOUT_BINARY_BYTES: [&str; 2] = ["FITS", "PDF"];
 
-/// Compressions that marla does not unpack: the name, the extensions, and the signature, which Hadoop leaves out.
+/// Compressions that marla does not unpack, each with its name, extensions and signature. The extensions matter because
+/// Hadoop writes some of them without a signature.
 const OTHER_COMPRESSIONS: [(&str, &[&str], &[u8]); 6] = [
     ("lz4", &["lz4"], b"\x04\x22\x4d\x18"),
     ("Snappy", &["snappy", "sz"], b"\xff\x06\0\0sNaPpY"),
@@ -78,7 +80,8 @@ pub struct Binary {
     fix: &'static str,
 }
 
-/// A line of text may start with `PAR1` or `ORC`, but holds no control characters.
+/// Whether the bytes hold control characters. This tells a Parquet or ORC file from a line of text that happens to
+/// start with `PAR1` or `ORC`.
 fn is_binary(start: &[u8]) -> bool {
     start.iter().take(4096).any(|byte| matches!(byte, 0..=8 | 0x0e..=0x1a | 0x1c..=0x1f))
 }
@@ -87,13 +90,13 @@ fn is_binary(start: &[u8]) -> bool {
 pub fn unpacked_start(start: &[u8]) -> Option<Vec<u8>> {
     let mut plain = Vec::new();
     let members = Compression::of_start(start)?.unpack(Cursor::new(start.to_vec()), String::new());
-    // The bytes end where the sample does, which is an error to the decoder.
+    // The sample ends in the middle of the stream, so the decoder's error is expected.
     let _ = members.take(1 << 20).read_to_end(&mut plain);
     Some(plain)
 }
 
 impl Binary {
-    /// `start` is unpacked.
+    /// Recognises a binary file by its first bytes, which must already be unpacked.
     pub fn of(start: &[u8]) -> Option<Self> {
         let fits = |&&(name, offset, signature, _): &&(&str, usize, &[u8], &str)| {
             start.get(offset..).is_some_and(|rest| rest.starts_with(signature))
@@ -112,7 +115,8 @@ impl Binary {
     }
 }
 
-/// Text is cut at single bytes, which UTF-16 would not survive. Every line end in it has a zero byte.
+/// Refuses UTF-16 text. marla cuts after a newline byte, which would split a two-byte character. Asking for a zero byte
+/// as well as the byte order mark avoids false alarms, since every UTF-16 line end has one.
 pub fn refuse_wide_text(start: &[u8], file: &str) -> Result<(), Error> {
     match encoding_rs::Encoding::for_bom(start) {
         Some((encoding, 2)) if start.contains(&0) => Err(Error::invalid(format!(

@@ -1,4 +1,7 @@
-//! Finding where an input may be cut, from any offset. A chunk holds the records that start inside it, and their mates.
+//! Finds where an input may be cut, starting from any offset and reading little.
+//!
+//! Each chunk is planned as a range of bytes, and holds the records that start inside that range. In sequencing
+//! formats, neighbouring reads with the same name are mates: the two ends of one fragment. A cut never separates them.
 
 use std::ops::Range;
 
@@ -8,9 +11,10 @@ use marla_common::{Error, Result};
 use crate::format::Format;
 use crate::scanner::Scanner;
 
-/// FASTA records are exempt: a chromosome is longer, and is only ever streamed.
+/// The most bytes that a record may have. FASTA is exempt, since a chromosome is longer and is only ever streamed.
 pub const LONGEST_RECORD: u64 = 256 << 20;
-/// A longer record is no read of a pair, and looking back for its name would read it all again.
+/// A longer record is not taken for a mate. Real reads are far shorter, and looking back for such a record's name would
+/// read all of it again.
 const LONGEST_MATE: u64 = 4 << 20;
 const LONGEST_NAME: u64 = 1024;
 
@@ -30,7 +34,7 @@ pub fn cut_short(text: &mut Scanner, record: u64, why: &str) -> Error {
     )
 }
 
-/// The name of the read whose record starts at `start`, in a format that has reads.
+/// The name of the read whose record starts at `start`, or `None` if the format's records are not reads.
 pub fn name_at(text: &mut Scanner, format: Format, start: u64) -> Result<Option<Vec<u8>>> {
     if !format.has_reads() {
         return Ok(None);
@@ -41,16 +45,17 @@ pub fn name_at(text: &mut Scanner, format: Format, start: u64) -> Result<Option<
 
 /// The start of the record that ends at `end`, if it is found within `reach` bytes.
 pub fn record_before(text: &mut Scanner, format: Format, end: u64, reach: u64) -> Result<Option<u64>> {
-    let (limit, mut start) = (text.shape.header.max(end.saturating_sub(reach)), end);
+    let (limit, mut start) = (text.framing.header.max(end.saturating_sub(reach)), end);
     loop {
         start = text.previous_line(start, limit)?;
-        if start == limit && (limit > text.shape.header || text.skipped.0 > 0) {
+        if start == limit && (limit > text.framing.header || text.skipped.0 > 0) {
             return Ok(None);
         } else if start == limit || format.starts_record(text, start)? {
             break;
         }
     }
-    // Not every record can be known by its looks, so some may lie between that one and `end`.
+    // The search backwards stops only at a record that is unmistakable, and may have passed others. Walk forwards from
+    // there to the last one.
     loop {
         match format.record_end(text, start)? {
             next if next >= end => return Ok(Some(start)),
@@ -59,7 +64,7 @@ pub fn record_before(text: &mut Scanner, format: Format, end: u64, reach: u64) -
     }
 }
 
-/// Whether the record at `start` belongs with the one before it.
+/// Whether the record at `start` is a mate of the record before it.
 pub fn follows_its_mate(text: &mut Scanner, format: Format, start: u64) -> Result<bool> {
     let Some(name) = name_at(text, format, start)? else { return Ok(false) };
     match record_before(text, format, start, LONGEST_MATE)? {
@@ -70,8 +75,8 @@ pub fn follows_its_mate(text: &mut Scanner, format: Format, start: u64) -> Resul
 
 /// The first place in `offset..limit` where the input may be cut, or else `limit`.
 fn next_cut(text: &mut Scanner, format: Format, offset: u64, limit: u64) -> Result<u64> {
-    if offset <= text.shape.header {
-        return Ok(text.shape.header);
+    if offset <= text.framing.header {
+        return Ok(text.framing.header);
     }
     let mut start = format.next_start(text, offset, limit)?;
     while start < limit && follows_its_mate(text, format, start)? {
@@ -80,15 +85,16 @@ fn next_cut(text: &mut Scanner, format: Format, offset: u64, limit: u64) -> Resu
     Ok(start)
 }
 
-/// The bytes of the records that start in `nominal`. Empty if one record, or one group of mates, covers all of it.
-pub fn records_in(text: &mut Scanner, format: Format, nominal: Range<u64>) -> Result<Range<u64>> {
-    let start = next_cut(text, format, nominal.start, nominal.end)?;
-    if start == nominal.end {
+/// The bytes of the records that start in `planned`. The range is empty if an earlier record, or group of mates,
+/// reaches over all of `planned`.
+pub fn records_in(text: &mut Scanner, format: Format, planned: Range<u64>) -> Result<Range<u64>> {
+    let start = next_cut(text, format, planned.start, planned.end)?;
+    if start == planned.end {
         return Ok(start..start);
     }
-    let limit = text.size.min(nominal.end.saturating_add(format.longest_record()));
-    match next_cut(text, format, nominal.end, limit)? {
-        end if end == limit && limit < text.size => Err(too_long(&text.name, nominal.end)),
+    let limit = text.size.min(planned.end.saturating_add(format.longest_record()));
+    match next_cut(text, format, planned.end, limit)? {
+        end if end == limit && limit < text.size => Err(too_long(&text.name, planned.end)),
         end => Ok(start..end),
     }
 }

@@ -8,15 +8,16 @@ use marla_common::text::{OsText, grouped};
 /// How a chunk's bytes relate to its range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// They are that range of the file.
+    /// The bytes are exactly that range of the file, so the kernel may send them to a program directly.
     Verbatim,
-    /// They have gained a header or a last line end.
+    /// The bytes are that range with something added: a header, a last line end, or the mates from another file.
     Amended,
-    /// They are not in the file as such.
+    /// The file is compressed, so the bytes are not in it as such.
     Unpacked,
 }
 
-/// The header that a chunk starts with, in a format for which programs print a header of their own. It may be empty.
+/// The header that a chunk starts with. Only chunks for which a program may print a header of its own have one. Its
+/// length may be 0: FASTQ has no header, but an aligner that reads it prints one.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Heading {
     pub length: u64,

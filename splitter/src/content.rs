@@ -16,19 +16,21 @@ pub const PLAIN: u32 = 0;
 /// How to reach a job's inputs.
 pub struct Sources<'a> {
     pub inputs: &'a [InputFile],
-    /// Opens an input, given its place among them.
+    /// Opens the input with this index.
     pub open: &'a dyn Fn(usize) -> Result<Arc<dyn ReadAt>>,
     pub unpacked: Option<&'a Arc<Pieces>>,
 }
 
+/// Where to read one input's plain bytes.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Content {
-    /// Its place among the job's inputs.
+    /// The input's index among the job's inputs.
     pub input: usize,
     pub(crate) survey: Survey,
-    /// For a small compressed file, which is unpacked as it is read, the packed size.
+    /// The number of plain bytes. A small compressed file is unpacked only as its run reads it, so for that one this is
+    /// the compressed size.
     pub size: u64,
-    /// The pieces that hold it, each with the offset at which it ends.
+    /// If the input was unpacked: the units whose pieces hold it, each with the offset at which its part ends.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pieces: Vec<(Unit, u64)>,
 }
@@ -53,14 +55,15 @@ impl Content {
             }
             _ => (sources.open)(self.input)?,
         };
-        Ok(Scanner::new(data, &name, &self.survey.shape))
+        Ok(Scanner::new(data, &name, &self.survey.framing))
     }
 }
 
+/// The pieces of an unpacked input, read as if they were one file.
 struct Unpacked {
     all: Arc<Pieces>,
     pieces: Vec<(Unit, u64)>,
-    /// The piece that was read last, since opening one reads its index.
+    /// The piece that was read last. It is kept open, because opening a piece costs a read of its index.
     open: Mutex<Option<(Unit, PieceBytes)>>,
 }
 

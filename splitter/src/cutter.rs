@@ -1,4 +1,4 @@
-//! How many chunks each input has, and the bytes of one.
+//! Numbers the chunks of all inputs, and opens the bytes of one for a run.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -33,12 +33,15 @@ pub fn ensure_few_chunks(chunks: u64) -> Result<()> {
         .hint("raise --chunk-size or --chunk-records"))
 }
 
+/// Where one file is cut.
 #[derive(Clone, Serialize, Deserialize)]
 enum Cuts {
+    /// Nowhere: the file is one chunk.
     None,
-    /// After the header, at the first record from each multiple of this on.
+    /// About every so many bytes after the header. The worker that opens a chunk moves each cut forward to the next
+    /// start of a record.
     Every(u64),
-    /// The start of each chunk's records, and then the end of the last.
+    /// At these offsets, which an index has found: the start of each chunk's records, and then the end of the last.
     At(Vec<u64>),
 }
 
@@ -53,15 +56,16 @@ impl CutFile {
         match &self.cuts {
             Cuts::None => 1,
             Cuts::Every(step) => {
-                (self.content.size - self.content.survey.shape.header).div_ceil(*step).max(1)
+                (self.content.size - self.content.survey.framing.header).div_ceil(*step).max(1)
             }
             Cuts::At(cuts) => cuts.len() as u64 - 1,
         }
     }
 
-    /// Exactly or about where a chunk's records lie.
-    fn nominal(&self, number: u64) -> Range<u64> {
-        let (header, size) = (self.content.survey.shape.header, self.content.size);
+    /// Where the file's chunk with this number is planned to lie. With `Cuts::Every` and records of varying size, the
+    /// real chunk starts and ends a little later.
+    fn planned_range(&self, number: u64) -> Range<u64> {
+        let (header, size) = (self.content.survey.framing.header, self.content.size);
         match &self.cuts {
             Cuts::None => 0..size,
             Cuts::Every(step) => {
@@ -73,14 +77,16 @@ impl CutFile {
     }
 }
 
+/// An input, or a pair of inputs, with its place among the job's units.
 #[derive(Clone, Serialize, Deserialize)]
-struct Entry {
+struct NumberedFile {
     file: CutFile,
+    /// The unit of its first chunk.
     first: Unit,
     /// With `--paired`, the second file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     mate: Option<Box<CutFile>>,
-    /// `Heading::first_chunk`.
+    /// The job's first chunk that has the same header as this file. `None` if outputs for this file have no header.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     first_with_header: Option<Unit>,
 }
@@ -89,7 +95,7 @@ struct Entry {
 /// small files have been grouped.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Cutter {
-    entries: Vec<Entry>,
+    entries: Vec<NumberedFile>,
     chunks: u64,
 }
 
@@ -103,7 +109,8 @@ impl Cutter {
         if reading.is_paired { paired::check_inputs(inputs, surveys) } else { Ok(()) }
     }
 
-    /// `indexed` are the pieces of the inputs that need an index, in their order.
+    /// Decides the cuts. `indexed` has the index stage's pieces: one for each input that needs an index, in input
+    /// order.
     pub fn new(
         contents: Vec<Content>,
         reading: &Reading,
@@ -122,7 +129,7 @@ impl Cutter {
                 survey.format.check_end(&mut content.scanner(sources)?)?;
             }
             let records = index.as_ref().and_then(|index| index.records);
-            let cuts = match (index, survey.shape.record_size) {
+            let cuts = match (index, survey.framing.record_size) {
                 (Some(index), _) => Cuts::At(index.cuts),
                 _ if survey.is_whole => Cuts::None,
                 (None, Some(size)) => Cuts::Every(
@@ -142,11 +149,10 @@ impl Cutter {
             }
             let (survey, first) = (&file.content.survey, cutter.chunks);
             if !survey.is_empty {
-                let first_with_header = survey
-                    .may_head_outputs()
-                    .then(|| *firsts.entry(survey.sample.header_checksum).or_insert(first));
+                let first_with_header =
+                    survey.may_head_outputs().then(|| *firsts.entry(survey.header_checksum).or_insert(first));
                 cutter.chunks += file.chunks();
-                cutter.entries.push(Entry {
+                cutter.entries.push(NumberedFile {
                     file,
                     first,
                     mate: mate.map(|(mate, _)| Box::new(mate)),
@@ -161,11 +167,11 @@ impl Cutter {
     /// each of many files would cost far more than their bytes do.
     #[must_use]
     pub fn with_small_files_grouped(mut self, chunk_size: u64) -> Self {
-        // Opening them is what takes the time, and that too must be shared out.
+        // With small files, the time goes into opening them. This limit keeps that work spread over many units.
         const MOST_FILES: u64 = 64;
         let mut group: Option<(u64, u64)> = None;
         self.chunks = 0;
-        for Entry { file, first, .. } in &mut self.entries {
+        for NumberedFile { file, first, .. } in &mut self.entries {
             let (is_whole, size) = (file.content.survey.is_whole, file.content.size);
             let joined =
                 group.filter(|&(files, bytes)| is_whole && files < MOST_FILES && bytes + size <= chunk_size);
@@ -182,18 +188,19 @@ impl Cutter {
     }
 
     pub fn bytes(&self) -> u64 {
-        let size =
-            |entry: &Entry| entry.file.content.size + entry.mate.as_ref().map_or(0, |mate| mate.content.size);
+        let size = |entry: &NumberedFile| {
+            entry.file.content.size + entry.mate.as_ref().map_or(0, |mate| mate.content.size)
+        };
         self.entries.iter().map(size).sum()
     }
 
-    /// Several only where small files have been grouped.
-    fn entries_of(&self, unit: Unit) -> &[Entry] {
+    /// The files that a unit reads. There are several only where small files have been grouped.
+    fn entries_of(&self, unit: Unit) -> &[NumberedFile] {
         let until = &self.entries[..self.entries.partition_point(|entry| entry.first <= unit)];
         &until[until.partition_point(|entry| entry.first < until[until.len() - 1].first)..]
     }
 
-    fn entry_of(&self, unit: Unit) -> &Entry {
+    fn entry_of(&self, unit: Unit) -> &NumberedFile {
         &self.entries_of(unit)[0]
     }
 
@@ -202,32 +209,35 @@ impl Cutter {
         self.entries_of(unit).iter().map(|entry| entry.file.content.input)
     }
 
-    /// The chunk's input, whether that was unpacked, and about where in it the chunk lies.
+    /// For a unit's chunk: the index of its input, whether that input was unpacked, and roughly which bytes the chunk
+    /// has.
     pub fn locate(&self, unit: Unit) -> (usize, bool, Range<u64>) {
-        let Entry { file, first, .. } = self.entry_of(unit);
-        (file.content.input, file.content.survey.needs_unpacking(), file.nominal(unit - first))
+        let NumberedFile { file, first, .. } = self.entry_of(unit);
+        (file.content.input, file.content.survey.needs_unpacking(), file.planned_range(unit - first))
     }
 
-    /// `None` also if the job has one chunk, whose output needs no joining.
+    /// The header that a unit's chunk starts with. It is `None` if outputs for this input have no header, and also if
+    /// the job has a single chunk, whose output needs no joining.
     pub fn heading(&self, unit: Unit) -> Option<Heading> {
         let entry = self.entry_of(unit);
         let first_chunk = entry.first_with_header.filter(|_| self.chunks > 1)?;
         Some(Heading {
-            length: entry.file.content.survey.shape.header,
+            length: entry.file.content.survey.framing.header,
             first_chunk,
             is_whole_file: entry.file.chunks() == 1,
         })
     }
 
-    /// Whether keeping mates together has moved any cut.
+    /// Whether any cut had to move to keep mates together. Format version 1 did not move them, so its chunks differ if
+    /// so.
     pub fn has_moved_cuts(&self, sources: &Sources<'_>) -> Result<bool> {
-        for Entry { file, .. } in
+        for NumberedFile { file, .. } in
             self.entries.iter().filter(|entry| entry.file.content.survey.format.has_reads())
         {
             let (text, format) = (&mut file.content.scanner(sources)?, file.content.survey.format);
-            for nominal in (1..file.chunks()).map(|number| file.nominal(number)) {
-                let start = format.next_start(text, nominal.start, nominal.end)?;
-                if start < nominal.end && follows_its_mate(text, format, start)? {
+            for planned in (1..file.chunks()).map(|number| file.planned_range(number)) {
+                let start = format.next_start(text, planned.start, planned.end)?;
+                if start < planned.end && follows_its_mate(text, format, start)? {
                     return Ok(true);
                 }
             }
@@ -235,12 +245,13 @@ impl Cutter {
         Ok(false)
     }
 
-    /// The unit's chunk at `place`, which is 0 unless it has several. `None` if no record starts in it.
+    /// Opens one of a unit's chunks. `place` is 0 unless the unit is a group of small files. Returns `None` if no
+    /// record starts in the chunk.
     pub fn open(&self, unit: Unit, place: usize, sources: &Sources<'_>) -> Result<Option<Chunk>> {
-        let Entry { file, first, mate, .. } = &self.entries_of(unit)[place];
-        let (survey, mut range) = (&file.content.survey, file.nominal(unit - first));
+        let NumberedFile { file, first, mate, .. } = &self.entries_of(unit)[place];
+        let (survey, mut range) = (&file.content.survey, file.planned_range(unit - first));
         let mut text = file.content.scanner(sources)?;
-        if matches!(file.cuts, Cuts::Every(_)) && survey.shape.record_size.is_none() {
+        if matches!(file.cuts, Cuts::Every(_)) && survey.framing.record_size.is_none() {
             range = records_in(&mut text, survey.format, range)?;
             // A file with a header alone still has one chunk.
             if range.is_empty() && unit > *first {
@@ -249,20 +260,20 @@ impl Cutter {
         }
         let is_followed =
             self.entries.last().is_some_and(|last| last.file.content.input != file.content.input);
-        let line_end = survey.shape.line_end.filter(|_| is_followed && range.end == file.content.size);
+        let line_end = survey.framing.line_end.filter(|_| is_followed && range.end == file.content.size);
         let origin = match line_end {
             _ if survey.is_packed() => Origin::Unpacked,
-            _ if mate.is_some() || survey.shape.header > 0 && !survey.is_whole => Origin::Amended,
+            _ if mate.is_some() || survey.framing.header > 0 && !survey.is_whole => Origin::Amended,
             Some(line_end) if text.byte(range.end - 1)? != Some(line_end) => Origin::Amended,
             _ => Origin::Verbatim,
         };
         let mut bytes = match mate {
             Some(mate) => {
-                let other = (mate.content.scanner(sources)?, mate.nominal(unit - first));
+                let other = (mate.content.scanner(sources)?, mate.planned_range(unit - first));
                 Box::new(Interleaved::new(survey.format, [(text, range.clone()), other])?)
             }
             None if survey.is_whole => open_whole(text, survey)?,
-            None => survey.format.present(&text, range.clone())?,
+            None => survey.format.run_input(&text, range.clone())?,
         };
         if let Some(line_end) = line_end {
             bytes = Box::new(Terminated::new(bytes, line_end));
@@ -271,7 +282,8 @@ impl Cutter {
     }
 }
 
-/// Also makes the checks that the survey could not, and that no unpacking or index has made.
+/// Opens a file that is a single chunk. Such a file has been through no unpack or index stage, so the checks that those
+/// would have made of its end are made here.
 fn open_whole(mut text: Scanner, survey: &Survey) -> Result<Box<dyn Read>> {
     let bytes = open_plain(text.data.clone(), survey.compression, &text.name);
     if survey.is_packed() && survey.format.is_text() && survey.format != Format::LINES {

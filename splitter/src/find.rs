@@ -1,4 +1,4 @@
-//! From files, folders and globs to a list of files, in an order that depends on their names alone.
+//! Turns the files, folders and globs on a command line into a list of files. The order depends on their names alone.
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
@@ -16,9 +16,9 @@ use crate::not_data::{is_index, is_leftover};
 /// Which entries of folders and globs are data. Dot files and `_SUCCESS` never are.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Selection {
-    /// Each file once, without leftovers and indexes.
+    /// Each file once, leaving out what Hadoop left behind and the indexes of other files (see `not_data`).
     Data,
-    /// The same, and their names must agree on a format.
+    /// Like `Data`, and the files of each folder or glob must have extensions of one format.
     OneFormat,
     /// Every file whose name does not start with `_`, as often as it is reached.
     AsInHadoop,
@@ -27,14 +27,14 @@ pub enum Selection {
 #[derive(Default)]
 pub struct Found {
     pub files: Vec<InputFile>,
-    /// Leftovers and indexes.
+    /// The files that were passed over as Hadoop's leftovers, or as indexes of other files.
     pub skipped: Vec<PathBuf>,
     /// Files that were reached a second time.
     pub repeated: Vec<PathBuf>,
 }
 
 impl Found {
-    /// What the user should know.
+    /// Messages that tell the user which files were skipped, or were read only once.
     pub fn remarks(&self) -> Vec<String> {
         let listed = |paths: &[PathBuf]| first_few(paths.iter().map(|path| shown(path)), 3, ", ");
         let skipped = format!(
@@ -50,6 +50,7 @@ impl Found {
 }
 
 impl Selection {
+    /// Whether the file only marks a folder's state, as `_SUCCESS` does. It is skipped without a remark.
     fn is_marker(self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().as_bytes();
         name == b"_SUCCESS" || self == Self::AsInHadoop && name.starts_with(b"_")
@@ -71,15 +72,15 @@ impl Selection {
             let mut visited = HashSet::new();
             let walk = WalkDir::new(&root).follow_links(true).sort_by_file_name().into_iter().filter_entry(
                 |entry| {
-                    let is_hidden = entry.file_name().as_bytes().starts_with(b".");
-                    (entry.depth() == 0 || !is_hidden && !is_skipped(entry.path()))
+                    (entry.depth() == 0 || !is_dot_file(entry.path()) && !is_skipped(entry.path()))
                         && (!entry.file_type().is_dir() || visited.insert(entry.path().canonicalize().ok()))
                 },
             );
             for entry in walk {
                 match entry {
                     Ok(entry) => files.extend((!entry.file_type().is_dir()).then(|| entry.into_path())),
-                    // A link back to a folder above, or a dangling one such as an editor's lock.
+                    // Skip a link that leads back to a folder above, and a dangling link with a hidden name, such as an
+                    // editor's lock.
                     Err(error)
                         if error.loop_ancestor().is_some() || error.path().is_some_and(is_dot_file) => {}
                     Err(error) => {
@@ -104,12 +105,11 @@ fn is_dot_file(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"."))
 }
 
-/// One program would get chunks of both, and nothing but its result would show it.
+/// Refuses a folder or glob whose files have different formats. One program would get chunks of both, and the mistake
+/// would show only as a wrong result.
 fn refuse_mixed_formats(given: &Path, files: &[InputFile]) -> Result<()> {
-    let named = |file: &InputFile| {
-        (file.path.to_string(), Format::of_name(&file.path).unwrap_or(Format::LINES).name())
-    };
-    let mut formats = files.iter().filter(|file| file.size() > 0).map(named);
+    let format_of = |file: &InputFile| Format::of_name(&file.path).unwrap_or(Format::LINES).name();
+    let mut formats = files.iter().filter(|file| file.size() > 0).map(|file| (&file.path, format_of(file)));
     let Some((first, format)) = formats.next() else { return Ok(()) };
     let Some((second, other)) = formats.find(|(_, other)| *other != format) else { return Ok(()) };
     Err(Error::invalid(format!(
@@ -119,14 +119,17 @@ fn refuse_mixed_formats(given: &Path, files: &[InputFile]) -> Result<()> {
     .hint("choose the files with a quoted glob such as 'DIR/*.csv', or read them all alike with --format"))
 }
 
+/// Lists the input files. A file that the user names twice is read twice. One that is reached again through a folder or
+/// glob is read once, except under Hadoop's rules.
 pub fn find_inputs(given: &[PathBuf], selection: Selection) -> Result<Found> {
     let mut found = Found::default();
-    // For each file so far, whether a folder or glob brought it in and it has not been named outright since.
+    // The files found so far. The value is true if a folder or glob brought the file in, and the user has not also
+    // named it since.
     let mut seen = HashMap::new();
     for path in given {
         let is_pattern = is_glob(path) && path.symlink_metadata().is_err();
-        let is_outright = !is_pattern && !path.is_dir();
-        let paths = if is_outright {
+        let is_named_file = !is_pattern && !path.is_dir();
+        let paths = if is_named_file {
             vec![path.clone()]
         } else {
             selection.expand(path, is_pattern, &mut found.skipped)?
@@ -147,7 +150,7 @@ pub fn find_inputs(given: &[PathBuf], selection: Selection) -> Result<Found> {
             refuse_mixed_formats(path, &files)?;
         }
         for file in files {
-            let is_repeated = match is_outright {
+            let is_repeated = match is_named_file {
                 true => seen.insert(file.path.clone(), false) == Some(true),
                 false => seen.contains_key(&file.path) || seen.insert(file.path.clone(), true).is_some(),
             };

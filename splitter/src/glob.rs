@@ -7,7 +7,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use marla_common::{Error, IoContext, Result};
 use walkdir::WalkDir;
 
-/// globset has no named classes, so they are spelled out for it.
+/// globset does not know the shell's named classes of characters, so each is replaced by its members.
 const CLASSES: [(&str, &str); 8] = [
     ("[:alnum:]", "0-9A-Za-z"),
     ("[:alpha:]", "A-Za-z"),

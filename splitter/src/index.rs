@@ -1,4 +1,8 @@
-//! The pass over an input that finds its cuts, where they cannot be found from the middle: in a table, or by a count.
+//! Reads an input from start to end, to find where it may be cut.
+//!
+//! Most inputs need no such pass, since a record's start can be recognised from the middle of the file. It is needed
+//! for a table, whose line ends may be quoted, and when chunks are counted in records. Each file's pass is one unit,
+//! which writes the cuts into its piece.
 
 use std::sync::Arc;
 
@@ -12,40 +16,44 @@ use crate::content::{Content, Sources};
 use crate::cutter::ensure_few_chunks;
 use crate::survey::Reading;
 
-/// The partitions of an index's piece: the end of the header and of each chunk; and for a pair, its number of records.
+/// The partition of an index's piece that holds the offsets at which the header and each chunk end.
 const CUTS: u32 = 1;
+/// The partition that holds the file's number of records. It is written only with `--paired`.
 const RECORDS: u32 = 2;
 
+/// How much goes into each chunk.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-enum Spacing {
+enum ChunkLength {
     Bytes(u64),
-    /// Mates may make it a few more.
+    /// This many records, and a few more if the cut would otherwise separate mates.
     Records(u64),
-    /// Exactly this many, as in the other file of the pair.
+    /// Exactly this many records, so that both files of a pair are cut at the same reads.
     Paired(u64),
 }
 
-/// One unit of the stage that indexes.
+/// The work of indexing one file, which is one unit of the index stage.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Indexing {
     pub content: Content,
-    spacing: Spacing,
+    spacing: ChunkLength,
 }
 
+/// What indexing a file has found, as the master reads it back from the piece.
 pub struct Index {
     pub cuts: Vec<u64>,
     pub records: Option<u64>,
 }
 
 impl Indexing {
+    /// One for each input that needs an index, in input order.
     pub fn all(contents: &[Content], reading: &Reading) -> Vec<Self> {
         let spacing = |content: &Content| match reading.chunk_records {
             count if reading.is_paired => {
-                let record = contents[content.input / 2 * 2].survey.sample.first_record_size.max(1);
-                Spacing::Paired(count.unwrap_or((reading.chunk_size / (2 * record)).max(1)))
+                let record = contents[content.input / 2 * 2].survey.first_record_size.max(1);
+                ChunkLength::Paired(count.unwrap_or((reading.chunk_size / (2 * record)).max(1)))
             }
-            Some(count) => Spacing::Records(count),
-            None => Spacing::Bytes(reading.chunk_size),
+            Some(count) => ChunkLength::Records(count),
+            None => ChunkLength::Bytes(reading.chunk_size),
         };
         let indexed = contents.iter().filter(|content| content.survey.needs_index(reading));
         indexed.map(|content| Self { content: content.clone(), spacing: spacing(content) }).collect()
@@ -58,17 +66,17 @@ impl Indexing {
         ensure_wanted: impl Fn() -> Result<()>,
     ) -> Result<()> {
         let (text, format) = (&mut self.content.scanner(sources)?, self.content.survey.format);
-        let (mut start, mut records, mut cuts) = (text.shape.header, 0u64, vec![text.shape.header]);
+        let (mut start, mut records, mut cuts) = (text.framing.header, 0u64, vec![text.framing.header]);
         let (mut chunk_start, mut chunk_records, mut previous) = (start, 0, start);
         while start < text.size {
             let is_cut = match self.spacing {
-                Spacing::Bytes(size) => start - chunk_start >= size,
-                Spacing::Paired(count) => chunk_records >= count,
-                Spacing::Records(count) if chunk_records >= count => {
+                ChunkLength::Bytes(size) => start - chunk_start >= size,
+                ChunkLength::Paired(count) => chunk_records >= count,
+                ChunkLength::Records(count) if chunk_records >= count => {
                     let name = name_at(text, format, previous)?;
                     name.is_none() || name != name_at(text, format, start)?
                 }
-                Spacing::Records(_) => false,
+                ChunkLength::Records(_) => false,
             };
             if is_cut {
                 (chunk_start, chunk_records) = (start, 0);
@@ -84,7 +92,7 @@ impl Indexing {
         cuts.push(text.size);
         cuts.chunks(512).try_for_each(|cuts| piece.block(CUTS, 0, bytemuck::cast_slice(cuts)))?;
         match self.spacing {
-            Spacing::Paired(_) => piece.block(RECORDS, 0, &records.to_le_bytes()),
+            ChunkLength::Paired(_) => piece.block(RECORDS, 0, &records.to_le_bytes()),
             _ => Ok(()),
         }
     }

@@ -1,7 +1,13 @@
 //! Finds a job's inputs, cuts them into units, and reads the records of a unit.
 //!
-//! Where an input is cut depends on the inputs alone, never on the workers.
-//! Internal to marla: any release may change it.
+//! The steps, in order: `find` lists the files, and `survey` learns each one's compression, format and header. `unpack`
+//! turns large compressed files into plain pieces, and `index` reads through the files whose records cannot be found
+//! from the middle. `cutter` then numbers the chunks, and opens one for a run. Each format is a file in `format`.
+//!
+//! This crate must never write to an input, and must never let a cut depend on the workers or the schedule. Journals
+//! count in units, so a change to where inputs are cut is a change to the stored format of jobs.
+//!
+//! It is internal to marla: any release may change its API.
 
 mod binary;
 mod boundary;
@@ -10,6 +16,7 @@ mod compression;
 mod content;
 mod cutter;
 mod find;
+mod first_records;
 mod format;
 mod glob;
 mod index;
@@ -29,6 +36,7 @@ pub use chunk::{Chunk, Heading, Origin, describe_range};
 pub use content::{Content, Sources};
 pub use cutter::Cutter;
 pub use find::{Found, Selection, find_inputs};
+pub use first_records::FirstRecords;
 pub use format::Format;
 pub use glob::expand_glob;
 pub use index::Indexing;

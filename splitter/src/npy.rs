@@ -22,13 +22,14 @@ pub struct Header {
     pub is_utf8: bool,
 }
 
-/// `(500000, 33, 33)`
+/// Writes a shape as Python does, for example `(500000, 33, 33)`.
 pub fn shape_text(shape: &[u64]) -> String {
     let sizes: Vec<_> = shape.iter().map(u64::to_string).collect();
     format!("({}{})", sizes.join(", "), if shape.len() == 1 { "," } else { "" })
 }
 
-/// `None` if the product is absurd, even when another factor is 0.
+/// The product of the sizes, or `None` if it is 2^56 or more. Zeros are ignored in that test, so that no part of a
+/// valid shape can overflow when it is multiplied out.
 pub fn product(sizes: impl IntoIterator<Item = u64>) -> Option<u64> {
     let (mut bound, mut product) = (1u64, 1);
     for size in sizes {
@@ -47,7 +48,8 @@ fn numbers(literal: &Literal<'_>) -> Option<Vec<u64>> {
     }
 }
 
-/// `None` for Python objects, whose bytes are a pickle, and for what is no type at all.
+/// The bytes in one element of this type. `None` if the type is unknown, or is Python objects, which are stored as a
+/// pickle.
 fn item_size(descr: &Literal<'_>) -> Option<u64> {
     match descr {
         Literal::Text(code) => {
@@ -80,7 +82,13 @@ impl Header {
         header.ensure_whole(file.size(), name).map(|()| header)
     }
 
-    /// Needs only the start of the file.
+    /// Like `read`, and also refuses a file that has more bytes after the array.
+    pub fn read_single_array(file: &dyn ReadAt, name: &str) -> Result<Self> {
+        let header = Self::read(file, name)?;
+        header.ensure_nothing_follows(file.size(), name).map(|()| header)
+    }
+
+    /// Reads the header without checking the file's length, so the start of the file is enough.
     pub fn parse(file: &dyn ReadAt, name: &str) -> Result<Self> {
         let unreadable = |why: &str| Error::invalid(format!("{name} {why}")).hint("write it with numpy.save");
         let mut start = [0; 12];
@@ -152,7 +160,8 @@ impl Header {
         self.shape.iter().product::<u64>() * self.item_size
     }
 
-    /// numpy would ignore the rest, and so lose it.
+    /// Refuses a file that is longer than its header says. numpy would ignore the extra bytes, and their data would be
+    /// lost without a word.
     pub fn ensure_nothing_follows(&self, file_size: u64, name: &str) -> Result<()> {
         let promised = self.data_offset + self.data_size();
         if file_size <= promised {
@@ -184,7 +193,8 @@ impl Header {
         .hint("if it is still being copied, wait and run the same command again"))
     }
 
-    /// As numpy writes it: with room for the first size to grow, and padded to 64 bytes.
+    /// The header's bytes as numpy writes them: with spaces that leave room for the first dimension to grow, and padded
+    /// to a multiple of 64.
     pub fn to_bytes(&self) -> Vec<u8> {
         let order = if self.fortran_order { "True" } else { "False" };
         let rest = format!(", 'fortran_order': {order}, 'shape': {}, }}", shape_text(&self.shape));

@@ -47,7 +47,8 @@ pub fn unequal_counts([first, second]: [(&InputFile, u64); 2]) -> Error {
     ))
 }
 
-/// Names of mates are equal, or differ in the one letter that says which of the two each is.
+/// Whether two read names belong to one pair. They must be equal, or differ in a single letter that numbers the mates,
+/// such as 1 and 2, or F and R.
 fn are_mates(first: &[u8], second: &[u8]) -> bool {
     let mut differences = first.iter().zip(second).filter(|(a, b)| a != b);
     let says_which =
@@ -55,7 +56,7 @@ fn are_mates(first: &[u8], second: &[u8]) -> bool {
     first.len() == second.len() && differences.next().is_none_or(says_which) && differences.next().is_none()
 }
 
-/// A record of the first file, then one of the second, and so on, below the header of the first.
+/// A chunk of a pair of files. It has the first file's header, and then records from the two files in turn.
 pub struct Interleaved {
     format: Format,
     sides: [(Scanner, Range<u64>); 2],
@@ -65,7 +66,7 @@ pub struct Interleaved {
 impl Interleaved {
     pub fn new(format: Format, mut sides: [(Scanner, Range<u64>); 2]) -> Result<Self> {
         let first = &mut sides[0].0;
-        let header = first.bytes(0..first.shape.header)?;
+        let header = first.bytes(0..first.framing.header)?;
         Ok(Self { format, sides, ready: Cursor::new(header) })
     }
 
@@ -89,7 +90,8 @@ impl Interleaved {
             let end = self.format.record_end(text, range.start)?;
             let start = to.len();
             text.append(range.start..end, to)?;
-            // Blank lines after a read would come between the mates. A read without bases has two of its own.
+            // Drop blank lines after a read, since they would come between the mates. A FASTQ read with no bases has
+            // two blank lines of its own, which stay.
             while self.format.has_reads()
                 && let Some(blank) =
                     [&b"\n\n"[..], b"\n\r\n"].into_iter().find(|blank| to[start..].ends_with(blank))
@@ -97,7 +99,7 @@ impl Interleaved {
             {
                 to.truncate(to.len() + 1 - blank.len());
             }
-            to.extend(text.shape.line_end.filter(|line_end| to.last() != Some(line_end)));
+            to.extend(text.framing.line_end.filter(|line_end| to.last() != Some(line_end)));
             range.start = end;
         }
         Ok(())

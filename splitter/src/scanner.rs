@@ -1,4 +1,5 @@
-//! Moving through an input by lines, forwards and backwards, with few reads.
+//! Moves through an input by lines, forwards and backwards. A window of the file is kept in memory, so that it takes
+//! few reads.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,13 +8,13 @@ use marla_common::Result;
 use marla_common::text::grouped;
 use marla_storage::input::ReadAt;
 
-use crate::format::Shape;
+use crate::format::Framing;
 
 const FIRST_READ: u64 = 4096;
 const LARGEST_READ: u64 = 256 << 10;
-/// Stays in the window when it moves on, since a record is often read again from its start.
+/// This many bytes stay in the window when it moves on, since a record is often read again from its start.
 const OVERLAP: usize = 16 << 10;
-/// Beyond this far into a file, counting its lines for a message would take too long.
+/// Beyond this offset a message gives no line number, since counting the lines would take too long.
 const MOST_COUNTED: u64 = 1 << 30;
 
 pub struct Scanner {
@@ -21,8 +22,8 @@ pub struct Scanner {
     pub size: u64,
     /// The file's name, for messages.
     pub name: String,
-    pub shape: Shape,
-    /// How many bytes and lines of the file come before `data`, if that is only its end.
+    pub framing: Framing,
+    /// If `data` is only the end of the file: how many bytes, and how many lines, come before it.
     pub skipped: (u64, u64),
     window: Vec<u8>,
     window_start: u64,
@@ -30,13 +31,13 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    pub fn new(data: Arc<dyn ReadAt>, name: &str, shape: &Shape) -> Self {
-        let (size, name, shape) = (data.size(), name.to_owned(), shape.clone());
+    pub fn new(data: Arc<dyn ReadAt>, name: &str, framing: &Framing) -> Self {
+        let (size, name, framing) = (data.size(), name.to_owned(), framing.clone());
         Self {
             data,
             size,
             name,
-            shape,
+            framing,
             skipped: (0, 0),
             window: Vec::new(),
             window_start: 0,
@@ -48,7 +49,8 @@ impl Scanner {
         self.window_start + self.window.len() as u64
     }
 
-    /// Reads grow while they go on, as in a long line.
+    /// Moves the window to `start`. Each read is twice as large as the one before, so that a short look is cheap and a
+    /// long line takes few reads.
     #[cold]
     fn load(&mut self, start: u64) -> Result<()> {
         let kept = if start == self.window_end() { self.window.len().min(OVERLAP) } else { 0 };
@@ -59,7 +61,7 @@ impl Scanner {
         self.data.read_exact_at(&mut self.window[kept..], start).inspect_err(|_| self.window.clear())
     }
 
-    /// Some bytes from `offset` on, or none at the end.
+    /// The bytes from `offset` to the end of the window. The result is empty only at the end of the file.
     #[inline]
     pub fn at(&mut self, offset: u64) -> Result<&[u8]> {
         if offset >= self.size {
@@ -70,7 +72,7 @@ impl Scanner {
         Ok(&self.window[(offset - self.window_start) as usize..])
     }
 
-    /// Some bytes that end at `offset`, which is above 0.
+    /// The bytes from the start of the window up to `offset`, which must be above 0.
     fn before(&mut self, offset: u64) -> Result<&[u8]> {
         if !(self.window_start..self.window_end()).contains(&(offset - 1)) {
             self.load(offset.saturating_sub(self.next_read * 3 / 4))?;
@@ -102,7 +104,7 @@ impl Scanner {
     /// The start of the first line after the one that holds `offset`, or else `limit`.
     #[inline]
     pub fn next_line(&mut self, mut offset: u64, limit: u64) -> Result<u64> {
-        let line_end = self.shape.line_end.unwrap_or(b'\n');
+        let line_end = self.framing.line_end.unwrap_or(b'\n');
         while offset < limit {
             let bytes = self.at(offset)?;
             match memchr::memchr(line_end, bytes) {
@@ -135,7 +137,7 @@ impl Scanner {
         Ok(end)
     }
 
-    /// `line 9 (byte 410)`, for a message.
+    /// Describes an offset for a message, as in `line 9 (byte 410)`.
     pub fn place(&mut self, offset: u64) -> String {
         let byte = format!("byte {}", grouped(self.skipped.0 + offset));
         let (mut lines, mut start) = (self.skipped.1 + 1, 0);

@@ -1,4 +1,4 @@
-//! Stretches of a file, read as one stream.
+//! Reads one or more ranges of a file as a single stream.
 
 use std::io::{self, Read};
 use std::ops::Range;

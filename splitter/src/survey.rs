@@ -3,15 +3,15 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use marla_common::text::{BOM, size};
+use marla_common::text::size;
 use marla_common::{Error, IoContext, Result, checksum, defaults};
 use marla_storage::input::{InputFile, ReadAt};
 use serde::{Deserialize, Serialize};
 
 use crate::binary::{Binary, refuse_other_compression, refuse_wide_text};
-use crate::boundary::{LONGEST_RECORD, follows_its_mate};
+use crate::boundary::LONGEST_RECORD;
 use crate::compression::{Compression, check_bgzf_end};
-use crate::format::{Format, Shape, Start};
+use crate::format::{FileStart, Format, Framing};
 use crate::scanner::Scanner;
 use crate::slice::Slice;
 
@@ -20,20 +20,20 @@ const FIRST_SAMPLE: u64 = 4096;
 /// How a job reads its inputs.
 #[derive(Clone, Default)]
 pub struct Reading {
-    /// By default, each file's own extension or first bytes say.
+    /// If `None`, each file's extension or first bytes decide.
     pub format: Option<Format>,
     /// Whether the user chose the format, so that it holds even for a file that looks like something else.
     pub is_format_chosen: bool,
     pub chunk_size: u64,
-    /// Takes the place of `chunk_size`.
+    /// The number of records in a chunk. If it is given, `chunk_size` does not decide the cuts.
     pub chunk_records: Option<u64>,
-    /// By default, the format finds the header.
+    /// If `None`, the format finds the header.
     pub header_lines: Option<u64>,
-    /// For `Format::DELIMITED`.
+    /// The text that ends each record, if the format is `Format::DELIMITED`.
     pub delimiter: Vec<u8>,
     /// Whether the inputs come in pairs, whose records alternate in a chunk.
     pub is_paired: bool,
-    /// Hadoop gives a compressed file to one mapper, unless it is bzip2.
+    /// Whether to follow Hadoop, which gives a whole compressed file to one mapper unless it is bzip2.
     pub is_for_hadoop: bool,
 }
 
@@ -47,53 +47,35 @@ pub fn default_chunk_size(inputs: &[InputFile]) -> u64 {
     defaults::stream_chunk_size(inputs.iter().map(InputFile::size).sum())
 }
 
+/// What the master learns about one input before the job starts.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Survey {
     pub format: Format,
     pub(crate) compression: Option<Compression>,
     pub(crate) is_empty: bool,
-    /// It is one chunk, whatever it holds.
+    /// Whether the file is a single chunk, and is never cut.
     pub is_whole: bool,
-    #[serde(default, skip_serializing_if = "is_plain")]
-    pub(crate) shape: Shape,
-    /// What only the master needs.
+    #[serde(rename = "shape", default, skip_serializing_if = "is_plain_lines")]
+    pub(crate) framing: Framing,
+    /// Tells which inputs have the same header. Only the master needs it, so it is not stored.
     #[serde(skip)]
-    pub sample: Sample,
-}
-
-fn is_plain(shape: &Shape) -> bool {
-    *shape == Shape::default()
-}
-
-/// Facts about the first bytes of an input.
-#[derive(Clone, Default)]
-pub struct Sample {
-    pub has_bom: bool,
-    pub header_lines: usize,
-    pub first_record_lines: usize,
-    /// Whether the first two records belong together.
-    pub has_mates: bool,
     pub(crate) header_checksum: u64,
+    /// With `--paired`, the master turns the chunk size into a count of records by this. Otherwise it is 0.
+    #[serde(skip)]
     pub(crate) first_record_size: u64,
 }
 
-impl Sample {
-    fn of(start: Vec<u8>, format: Format, shape: &Shape) -> Self {
-        let header = &start[..shape.header as usize];
-        let (has_bom, header_checksum) = (start.starts_with(BOM), checksum(0, header));
-        let lines_in = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).count();
-        let header_lines = lines_in(header);
-        let start = Arc::new(start);
-        let text = &mut Scanner::new(start.clone(), "", shape);
-        let is_searched = format.is_text() && shape.header < text.size;
-        let second = is_searched.then(|| format.record_end(text, shape.header).ok()).flatten();
-        let has_mates = second.is_some_and(|second| follows_its_mate(text, format, second).unwrap_or(false));
-        let first_record_size = second.unwrap_or(text.size) - shape.header;
-        let first_record_lines = lines_in(&start[shape.header as usize..][..first_record_size as usize]);
-        Self { has_bom, header_lines, first_record_lines, has_mates, header_checksum, first_record_size }
-    }
+fn is_plain_lines(framing: &Framing) -> bool {
+    *framing == Framing::default()
 }
 
+/// The end of the first record, if the format is text and `start`, the first bytes of an input, holds a sound one.
+pub fn first_record_end(start: &mut Scanner, format: Format) -> Option<u64> {
+    let header = start.framing.header;
+    (format.is_text() && header < start.size).then(|| format.record_end(start, header).ok()).flatten()
+}
+
+/// Reads an input from its start, and unpacks it on the way if it is compressed.
 pub fn open_plain(data: Arc<dyn ReadAt>, compression: Option<Compression>, name: &str) -> Box<dyn Read> {
     match compression {
         Some(compression) => Box::new(compression.unpack(Slice::whole(data), name.to_owned())),
@@ -102,12 +84,19 @@ pub fn open_plain(data: Arc<dyn ReadAt>, compression: Option<Compression>, name:
 }
 
 impl Survey {
+    /// Reads the start and the end of the file, and refuses it if marla can already tell that it cannot be read.
     pub fn of(file: &InputFile, reading: &Reading) -> Result<Self> {
+        Self::with_start(file, reading).map(|(survey, _)| survey)
+    }
+
+    /// Like `of`, and also returns the unpacked first bytes that were read. They hold at least the header.
+    pub(crate) fn with_start(file: &InputFile, reading: &Reading) -> Result<(Self, Arc<Vec<u8>>)> {
         let (name, named) = (file.path.to_string(), reading.format.or_else(|| Format::of_name(&file.path)));
         let data: Arc<dyn ReadAt> = Arc::new(file.open(None)?);
         let mut start = vec![0; file.size().min(FIRST_SAMPLE) as usize];
         data.read_exact_at(&mut start, 0)?;
-        // Binary records may start with any bytes, so for them the name must say so too.
+        // Binary records may start with any bytes, including a compression's signature. So a binary format counts as
+        // compressed only if the file's name says so too.
         let by_name = Compression::of_name(&file.path).filter(|_| !start.is_empty());
         let may_be_packed = named.is_none_or(|format| format.is_text()) || by_name.is_some();
         let compression = Compression::of_start(&start).or(by_name).filter(|_| may_be_packed);
@@ -132,28 +121,46 @@ impl Survey {
         let is_whole = format == Format::FILES || is_unsplit || is_small && !reading.counts_records();
         let is_empty = start.is_empty() && failure.is_none() && format != Format::FILES;
         let mut wanted = FIRST_SAMPLE;
-        let shape = loop {
-            let is_all = (start.len() as u64) < wanted;
-            let sample =
-                Start { bytes: &start, is_all, will_be_cut: !is_whole, name: &name, format, reading };
-            match if is_empty { Ok(Some(Shape::default())) } else { format.examine(&sample) } {
-                Ok(Some(shape)) => break shape,
+        let framing = loop {
+            let is_whole_file = (start.len() as u64) < wanted;
+            let sample = FileStart {
+                bytes: &start,
+                is_whole_file,
+                will_be_cut: !is_whole,
+                name: &name,
+                format,
+                reading,
+            };
+            match if is_empty { Ok(Some(Framing::default())) } else { format.examine(&sample) } {
+                Ok(Some(framing)) => break framing,
                 Ok(None) if wanted < LONGEST_RECORD => wanted *= 4,
                 Ok(None) => return Err(endless_header(&name)),
-                // Damage is the cause, if there is any. Otherwise it is for the job to report, wherever it lies.
+                // If unpacking failed, that is the real cause of this error. Where the format finds nothing wrong, a
+                // failure to unpack is not reported here: the unit that reads those bytes will meet it.
                 Err(error) => return Err(failure.unwrap_or(error)),
             }
             let more = wanted - start.len() as u64;
             failure = rest.by_ref().take(more).read_to_end(&mut start).doing("read", &file.path).err();
         };
         if compression.is_none() && !is_empty {
-            format.check_end(&mut Scanner::new(data, &name, &shape))?;
+            format.check_end(&mut Scanner::new(data, &name, &framing))?;
         }
-        Ok(Self { format, compression, is_empty, is_whole, sample: Sample::of(start, format, &shape), shape })
+        let (header_checksum, start) = (checksum(0, &start[..framing.header as usize]), Arc::new(start));
+        let first_record_size = if reading.is_paired {
+            let text = &mut Scanner::new(start.clone(), &name, &framing);
+            first_record_end(text, format).unwrap_or(text.size) - framing.header
+        } else {
+            0
+        };
+        Ok((
+            Self { format, compression, is_empty, is_whole, framing, header_checksum, first_record_size },
+            start,
+        ))
     }
 
+    /// Fails if the file is a table whose header could not be told from its data.
     pub fn ensure_header_is_known(&self) -> Result<()> {
-        self.shape.doubt.clone().map_or(Ok(()), Err)
+        self.framing.header_error.clone().map_or(Ok(()), Err)
     }
 
     pub fn needs_unpacking(&self) -> bool {
@@ -162,13 +169,14 @@ impl Survey {
 
     /// Whether its cuts are found by reading it once from the start.
     pub fn needs_index(&self, reading: &Reading) -> bool {
-        let must_be_read = reading.counts_records() || self.format.needs_index(&self.shape);
+        let must_be_read = reading.counts_records() || self.format.needs_index(&self.framing);
         reading.is_paired
-            || !self.is_empty && !self.is_whole && self.shape.record_size.is_none() && must_be_read
+            || !self.is_empty && !self.is_whole && self.framing.record_size.is_none() && must_be_read
     }
 
+    /// Whether a program that reads this input may start each run's output with a header.
     pub fn may_head_outputs(&self) -> bool {
-        !self.is_empty && self.format.may_head_outputs(&self.shape)
+        !self.is_empty && self.format.may_head_outputs(&self.framing)
     }
 
     pub fn is_packed(&self) -> bool {

@@ -1,11 +1,12 @@
-//! What happens at the end of a file's text, as a run reads it.
+//! Deals with the end of a text file as a run reads it: adds a missing line end, and checks that the file is not cut
+//! short.
 
 use std::io::{self, Read};
 use std::sync::Arc;
 
 use marla_common::Result;
 
-use crate::format::{Format, Shape};
+use crate::format::{Format, Framing};
 use crate::scanner::Scanner;
 use crate::survey::Survey;
 
@@ -36,10 +37,13 @@ impl Read for Terminated {
     }
 }
 
-/// A table shows how it ends only to one who reads it all, which its index would have done, were it large enough for one.
+/// Checks a file that is too small to get an index. Whether a table ends inside quotes shows only when it is read from
+/// the start. Indexing does that for a large file, and this does it for a small one, if there is reason to.
 pub fn check_unindexed(text: &mut Scanner, format: Format) -> Result<()> {
-    let mut start = text.shape.header;
-    while format.needs_index(&text.shape) && start < text.size {
+    let must_be_read = format.needs_index(&text.framing)
+        && (text.size > format.longest_record() || format.may_hide_a_bad_end(text)?);
+    let mut start = text.framing.header;
+    while must_be_read && start < text.size {
         start = format.record_end(text, start)?;
     }
     Ok(())
@@ -63,11 +67,11 @@ impl EndChecked {
     }
 
     fn check(&mut self) -> Result<()> {
-        let shape = Shape {
-            header: self.survey.shape.header.saturating_sub(self.skipped.0),
-            ..self.survey.shape.clone()
+        let framing = Framing {
+            header: self.survey.framing.header.saturating_sub(self.skipped.0),
+            ..self.survey.framing.clone()
         };
-        let mut text = Scanner::new(Arc::new(std::mem::take(&mut self.tail)), &self.name, &shape);
+        let mut text = Scanner::new(Arc::new(std::mem::take(&mut self.tail)), &self.name, &framing);
         text.skipped = self.skipped;
         if self.skipped.0 == 0 {
             check_unindexed(&mut text, self.survey.format)?;

@@ -1,7 +1,9 @@
-//! Unpacking compressed inputs into pieces, so that they can be cut.
+//! Unpacks compressed inputs into pieces, so that they can be cut.
 //!
-//! A file is unpacked in segments, each of the members that start in it. Nobody knows beforehand where those are, so a
-//! unit searches for one, and the master then checks that each unit began where the one before it ended.
+//! A compressed file may be a row of members, each of which can be unpacked alone; `bgzip` and `cat` make such files.
+//! To share the work, the file is divided into segments, and each unit unpacks the members that start in its segment.
+//! Nobody knows beforehand where a member starts, so a unit searches for a member's signature. The master then checks
+//! that each unit began exactly where the one before it ended.
 
 use std::io::Read;
 use std::ops::Range;
@@ -19,13 +21,16 @@ use crate::content::{Content, PLAIN, Sources};
 use crate::slice::Slice;
 use crate::survey::Survey;
 
-/// The partition of a piece that says which packed bytes it came from.
+/// The partition of a piece that holds the range of compressed bytes which it was unpacked from.
 const SPAN: u32 = 2;
+/// How many bytes are searched or unpacked at a time.
 const STEP: u64 = 256 << 10;
-/// A file with one member gains nothing from its segments, and is read a second time by their search. So a job that has
-/// enough files to keep its cores busy gets none.
+/// No segment is smaller than all the compressed bytes divided by this. Segments have a cost: if a file turns out to
+/// have one member, the other segments' searches have read it a second time for nothing. So a job that has enough files
+/// to keep its cores busy does not divide them.
 const MOST_SEGMENTS: u64 = 256;
 
+/// A range of one compressed input. Its unit unpacks the members that start in that range.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Segment {
     pub input: usize,
@@ -33,7 +38,7 @@ pub struct Segment {
     compression: Compression,
 }
 
-/// The units of the stage that unpacks. With no `least_size`, each file is one.
+/// The units of the unpack stage. If `least_size` is `None`, files are not divided.
 pub fn segments(inputs: &[InputFile], surveys: &[Survey], least_size: Option<u64>) -> Vec<Segment> {
     let packed = surveys.iter().enumerate().filter(|(_, survey)| survey.needs_unpacking());
     let total: u64 = packed.clone().map(|(input, _)| inputs[input].size()).sum();
@@ -74,6 +79,7 @@ impl Segment {
         Ok(None)
     }
 
+    /// Writes the plain bytes of this segment's members into `piece`.
     pub fn unpack(
         &self,
         sources: &Sources<'_>,
@@ -94,7 +100,8 @@ impl Segment {
                 }
             };
             match copied {
-                // The mark was chance. If it was damage instead, the master finds the gap.
+                // The signature was a coincidence inside another member, so the search goes on. If it was a real member
+                // that is damaged, the master will find a gap between the segments.
                 Err(error) if !is_first && error.kind == ErrorKind::Invalid => {
                     piece.forget_blocks();
                     from = start + members.position + 1;
@@ -109,7 +116,7 @@ impl Segment {
         Ok(())
     }
 
-    /// The packed bytes that its piece came from, if a member started in it.
+    /// The range of compressed bytes that this segment's unit unpacked, or `None` if no member started in it.
     fn span(&self, file: &InputFile, pieces: &Arc<Pieces>, unit: Unit) -> Result<Option<Range<u64>>> {
         if self.range == (0..file.size()) {
             return Ok(Some(self.range.clone()));
@@ -122,7 +129,8 @@ impl Segment {
     }
 }
 
-/// Where each input's plain bytes are, once `unpacked` holds the pieces of `segments`.
+/// Says where each input's plain bytes are. `unpacked` has the segments and their pieces, if the job has an unpack
+/// stage. Fails if the segments of a file do not join up, which means that the file is damaged.
 pub fn contents(
     inputs: &[InputFile],
     surveys: &[Survey],

@@ -1,4 +1,5 @@
-//! The inputs of the jobs that read movies, edges and keys: whole lines, in a file of exactly the size asked for.
+//! Generates movies, edges and keys for the PUMA jobs. Each file has whole lines, and exactly the size that was asked
+//! for.
 
 use std::io::Write;
 
@@ -8,13 +9,14 @@ use rand_chacha::ChaCha8Rng;
 
 use super::{BLOCK, Target};
 
-/// `line` appends one line, without its end, given the line's offset in the file and the bytes that are left.
+/// Fills the file with lines. `line` appends one, without its line end. It is given the line's offset in the file, and
+/// the number of bytes left in the block.
 fn write_lines(
     target: &Target<'_>,
     bytes: u64,
     line: impl Fn(&mut ChaCha8Rng, u64, usize, &mut Vec<u8>) + Sync,
 ) -> Result<()> {
-    // Blocks of about one size, so that the last has room for lines too.
+    // Make the blocks about equal, so that the last one is not too small for a line.
     let step = bytes.div_ceil(bytes.div_ceil(BLOCK).max(1)).max(1);
     target.write(&[], bytes, step, |random, offset, block| {
         let (mut text, mut last) = (Vec::with_capacity(block.len() + 64), None);
@@ -35,13 +37,15 @@ fn write_lines(
     })
 }
 
-/// About a thousand users, who like some of 16 genres more than others, each review one movie in ten.
+/// Movies with their reviews. There are a thousand users, each of whom reviews a small share of the movies, and
+/// likes some of 16 genres better than others. That gives k-means clusters to find.
 pub fn movies(target: &Target<'_>, bytes: u64) -> Result<()> {
     const USERS: u32 = 1000;
     write_lines(target, bytes, |random, offset, room, line| {
         let (genre, quality, widest_gap) =
             (random.random_range(0..16), random.random_range(0..5), random.random_range(8..80_u32));
-        // A line is longer than four bytes, so its offset gives it a number of its own.
+        // The movie's number comes from the line's offset. Every line is longer than four bytes, so no two get the
+        // same.
         let (end, mut user): (_, u32) = (line.len() + room, random.random_range(1..=widest_gap));
         let _ = write!(line, "{}", offset / 4 + 1);
         for separator in [':'].into_iter().chain(std::iter::repeat(',')) {

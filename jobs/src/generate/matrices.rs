@@ -18,7 +18,8 @@ pub fn matrices(target: &Target<'_>, count: u64, size: u64, is_double: bool) -> 
         BLOCK,
         |random, _, block| {
             random.fill_bytes(block);
-            // The top bits of each random word, scaled: exact in its type, and so the same everywhere.
+            // Scale the top bits of each random word into [0, 1). No rounding happens, so every machine gets the same
+            // numbers.
             if is_double {
                 let words = block.as_chunks_mut::<8>().0.iter_mut();
                 words.for_each(|word| {

@@ -1,4 +1,7 @@
-//! Seeded generators. Each fills fixed blocks from streams of their own, so any number of cores gives the same bytes.
+//! Generates seeded test data for `marla gen`.
+//!
+//! A file is made in blocks, each from its own stream of random numbers. The bytes therefore depend on the seed alone,
+//! and never on the number of threads.
 
 mod lines;
 mod matrices;
@@ -21,6 +24,7 @@ pub use text::text;
 
 const BLOCK: u64 = 1 << 20;
 
+/// The file to generate, and the options that all generators share.
 pub struct Target<'a> {
     pub path: &'a Path,
     pub overwrite: bool,
@@ -29,8 +33,8 @@ pub struct Target<'a> {
 }
 
 impl Target<'_> {
-    /// Writes `header` and then `size` bytes, which `fill` makes in blocks of `step`, given their offsets. The file
-    /// appears whole.
+    /// Writes `header`, and then `size` bytes in blocks of `step`. `fill` makes one block, given its random numbers and
+    /// its offset after the header. The file gets its name only when it is complete.
     fn write(
         &self,
         header: &[u8],

@@ -6,7 +6,7 @@ use super::Target;
 
 const SIZE: usize = 100;
 
-/// One or more steps of the generator: x becomes `multiplier · x + increment`, modulo 2^128.
+/// One or more steps of gensort's random number generator: x becomes `multiplier · x + increment`, modulo 2^128.
 #[derive(Clone, Copy)]
 struct Leap {
     multiplier: u128,
@@ -31,6 +31,8 @@ impl Leap {
     }
 }
 
+/// The generator's state `steps` steps after `x`. It jumps there by doubling, so a block need not wait for those before
+/// it.
 fn after_steps(mut x: u128, steps: u64) -> u128 {
     let mut leap = STEP;
     for bit in 0..u64::BITS {
@@ -40,8 +42,9 @@ fn after_steps(mut x: u128, steps: u64) -> u128 {
     x
 }
 
-/// A printable key, the record's number, and filler from the low bits, with two spaces between them.
-fn spell(x: u128, number: u64, record: &mut [u8; SIZE]) {
+/// Writes one record from the random number `x`. It has a printable key, the record's number, and filler from the low
+/// bits of `x`, with two spaces between them.
+fn write_record(x: u128, number: u64, record: &mut [u8; SIZE]) {
     let hex = |digits: u128, place: usize| b"0123456789ABCDEF"[(digits >> (4 * place)) as usize % 16];
     record.fill(b' ');
     for (mut half, places) in [((x >> 64) as u64, 0..8), (x as u64, 8..10)] {
@@ -65,7 +68,7 @@ pub fn records(target: &Target<'_>, count: u64) -> Result<()> {
         let mut x = after_steps(target.seed.into(), first);
         for (number, record) in (first..).zip(block.as_chunks_mut().0) {
             x = STEP.apply(x);
-            spell(x, number, record);
+            write_record(x, number, record);
         }
     })
 }

@@ -9,8 +9,8 @@ use super::{BLOCK, Target};
 
 const VOCABULARY: u32 = 1_000_000;
 
-/// Each rank has its own word, and common words are short.
-fn spell(rank: u32, word: &mut Vec<u8>) {
+/// Appends the word that has this rank by frequency. No two ranks have the same word, and common words are short.
+fn append_word(rank: u32, word: &mut Vec<u8>) {
     const CONSONANTS: &[u8; 16] = b"tnsrhdlcmfpgwbkv";
     const VOWELS: &[u8; 5] = b"eaoiu";
     let mut rest = rank as usize + 1;
@@ -19,7 +19,7 @@ fn spell(rank: u32, word: &mut Vec<u8>) {
         word.extend([CONSONANTS[syllable % 16], VOWELS[syllable % 5]]);
         rest = (rest - 1) / 80;
     }
-    // A closing consonant on some, so that lengths are odd as well as even.
+    // A third of the words get a closing consonant, so that lengths are odd as well as even.
     word.extend((rank % 3 == 2).then(|| CONSONANTS[rank as usize / 3 % 16]));
 }
 
@@ -31,9 +31,10 @@ pub fn text(target: &Target<'_>, bytes: u64) -> Result<()> {
         while text.len() < block.len() {
             words_left = if words_left == 0 { random.random_range(3..20) } else { words_left - 1 };
             let before = text.len();
-            spell(ranks.sample(random) as u32, &mut text);
+            append_word(ranks.sample(random) as u32, &mut text);
             text.push(if words_left == 0 { b'\n' } else { b' ' });
-            // A block holds whole words and ends a line.
+            // Replace the word that does not fit with spaces, so that the block holds whole words and ends with a line
+            // end.
             if text.len() >= block.len() {
                 text.truncate(before);
                 text.resize(block.len() - 1, b' ');

@@ -7,7 +7,7 @@ use std::io::Read;
 use marla_common::lock;
 use marla_job_traits::FirstRelease;
 use marla_splitter::npy::{Header, MAGIC};
-use marla_splitter::{Format, Survey};
+use marla_splitter::{FirstRecords, Format, Survey};
 use marla_storage::input::InputFile;
 
 use super::stages::Stages;
@@ -26,7 +26,8 @@ impl Stages {
 
     /// Faults that the start of an input proves.
     fn misreading(&self, file: &InputFile, survey: &Survey) -> Option<&'static str> {
-        let (sample, reading) = (&survey.sample, &self.pipeline.reading);
+        let reading = &self.pipeline.reading;
+        let Ok(sample) = FirstRecords::of(file, reading) else { return Some("may have misread") };
         let extension = file.path.extension().unwrap_or_default().to_ascii_lowercase();
         let known = [Format::CSV, Format::FASTA, Format::FASTQ, Format::NPY];
         let was_lines = reading.format.is_none()

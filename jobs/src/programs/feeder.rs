@@ -15,7 +15,8 @@ pub const BUFFER: usize = 256 << 10;
 
 pub struct Stdin<'a> {
     pub bytes: &'a mut dyn Read,
-    /// The same bytes as a range of a file, from which the kernel can move them without a copy.
+    /// The same bytes as a range of a file, if they are one. The kernel can then splice them into the pipe without a
+    /// copy.
     pub stretch: Option<(Arc<File>, Range<u64>)>,
 }
 
@@ -38,7 +39,8 @@ impl<'a> Feeder<'a> {
         Self { pipe, input, spliced: 0, buffer: Vec::new(), unsent: 0..0 }
     }
 
-    /// False once there is no more to send, or the program has stopped reading, which is its right.
+    /// Sends as much as the pipe takes. Returns false once all has been sent, or the program has closed its stdin,
+    /// which is no error.
     pub fn send(&mut self) -> Result<bool> {
         let Some((file, range)) = &mut self.input.stretch else { return self.copy() };
         let length = (range.end - range.start).min(BUFFER as u64) as usize;
@@ -49,7 +51,8 @@ impl<'a> Feeder<'a> {
             Ok(0) if length == 0 => return Ok(false),
             Err(Errno::PIPE) => return Ok(false),
             Err(Errno::INTR) => {}
-            // Plain reading copes with a stale handle and with any filesystem, and explains what else is wrong.
+            // Splicing failed, so skip what has been sent and go on with plain reads. Those recover from a stale
+            // handle, work on any filesystem, and give a good message if something else is wrong.
             _ => {
                 self.input.stretch = None;
                 let mut sent = self.input.bytes.take(self.spliced);

@@ -1,8 +1,9 @@
-//! A process that outlives the worker by a moment, to end whatever users' programs left, even after kill -9.
+//! The guardian is a shell that outlives the worker by a moment, and kills whatever users' programs have left. It works
+//! even if the worker gets `kill -9`.
 //!
-//! Linux's parent-death signal reaches only a direct child. So a shell waits for our end of a pipe to
-//! close. It then kills the groups in our table, and every process whose environment has our marker,
-//! which catches those that left their group.
+//! Linux's parent-death signal would reach only the worker's direct children. The guardian instead waits for a pipe
+//! from the worker to close. It then kills the process groups that are listed in a table in shared memory. Last, it
+//! kills every process whose environment has this worker's marker variable, which catches those that left their group.
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -14,6 +15,8 @@ use std::sync::{Mutex, OnceLock};
 
 use marla_common::{IoContext, Result, lock};
 
+/// The guardian's program. Its stdin is the pipe from the worker, its stderr is the table, and `$1` is the marker's
+/// name.
 const SCRIPT: &str = r#"
 exec 3<&2 2>/dev/null
 trap '' HUP INT TERM
@@ -25,13 +28,15 @@ for _ in 1 2 3 4 5; do
     for file in $found; do file=${file#/proc/}; kill -9 "${file%/environ}"; done
 done
 "#;
+/// The bytes in one row of the table: a group's id, padded with spaces, and a line end.
 const ROW: usize = 12;
 
 static GUARDIAN: OnceLock<Result<Guardian>> = OnceLock::new();
 
 pub struct Guardian {
     marker: String,
-    /// A row for each running group. The shell reads it only at the end, so a run costs it nothing.
+    /// A file in memory, with a row for each running group. The shell reads it only at the end, so starting a run does
+    /// not wake the shell.
     table: File,
     groups: Mutex<Vec<Option<u32>>>,
     runs: AtomicU64,
@@ -39,7 +44,7 @@ pub struct Guardian {
     shell_group: u32,
 }
 
-/// A run's group, for as long as it is in the table.
+/// A run's process group. It stays in the guardian's table until this is dropped.
 pub struct WatchedGroup {
     pub guardian: &'static Guardian,
     pub group: u32,
@@ -54,13 +59,15 @@ impl Guardian {
     }
 
     fn start() -> std::io::Result<Self> {
-        // The name is the unique part, so that a marla run by a user's program keeps ours as well.
+        // The variable's name is unique, and not just its value. If a user's program runs marla in turn, that one adds
+        // its own marker and does not overwrite this one.
         let marker = format!("MARLA_WORKER_{:016X}", RandomState::new().hash_one(std::process::id()));
         let table = File::from(rustix::fs::memfd_create("groups", rustix::fs::MemfdFlags::CLOEXEC)?);
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", SCRIPT, "guardian", &marker]).env("PATH", "/usr/bin:/bin").process_group(0);
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(table.try_clone()?);
-        // From a thread that stays: when a thread ends, its children go to the main one, which takes them for orphans.
+        // Start the shell from a thread that never ends. When a thread ends, its children pass to the main thread,
+        // which would take the shell for a run's leftover.
         let (sender, spawned) = std::sync::mpsc::channel();
         std::thread::Builder::new().spawn(move || {
             let _ = sender.send(shell.spawn());
@@ -111,7 +118,7 @@ impl Drop for WatchedGroup {
     }
 }
 
-/// Returns once nothing that this process's programs started is left.
+/// Tells the guardian to kill all that this process's programs have left, and waits until it has.
 pub fn end_all() {
     if let Some(Ok(guardian)) = GUARDIAN.get() {
         let _ = lock(&guardian.shell).wait();

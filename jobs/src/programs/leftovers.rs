@@ -1,8 +1,8 @@
-//! The processes that a run has started and that are still there when its own has ended.
+//! Finds a run's leftovers: the processes that it started, and that are still there when the program itself has ended.
 //!
-//! The worker is a subreaper, so Linux makes every orphan of its programs a child of its main thread. That thread has
-//! no other children, and can therefore tell with one system call whether any run has left something. Only then is
-//! /proc searched.
+//! The worker is a subreaper, so Linux makes every orphan of its programs a child of the worker's main thread. That
+//! thread has no other children, so one system call tells it whether any run has left something. Only then is /proc
+//! searched, which is slow.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -14,14 +14,16 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_
 use super::guardian::{Guardian, WatchedGroup};
 use super::stderr::StderrLog;
 
-/// Linux's `__WNOTHREAD`: the children of other threads, which are the runs' own processes, are left to those.
+/// Linux's `__WNOTHREAD`. With it, `wait` leaves alone the children of other threads, which are the programs
+/// themselves.
 const OF_THIS_THREAD: u32 = 0x2000_0000;
 /// How long leftovers may do nothing, before they are killed and the run fails.
 pub const IDLE_LIMIT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const REAP_EVERY: Duration = Duration::from_secs(1);
-/// Less processor time than this, in ticks of 10 ms, is what a process uses that only polls.
+/// Leftovers count as working once they have used this much processor time, in ticks of 10 ms. A process that only
+/// polls uses less.
 const BUSY_TICKS: u64 = 20;
 
 enum Request {
@@ -31,7 +33,7 @@ enum Request {
 
 static MAIN_THREAD: OnceLock<mpsc::Sender<Request>> = OnceLock::new();
 
-/// Reaps those that have ended, and says whether any is alive.
+/// Reaps the orphans that have ended, and returns whether any is still alive.
 fn reap_orphans() -> bool {
     loop {
         match wait(WaitOptions::NOHANG | WaitOptions::from_bits_retain(OF_THIS_THREAD)) {
@@ -66,14 +68,15 @@ pub fn adopting_orphans<T: Send>(worker: impl FnOnce() -> T + Send) -> std::io::
     })
 }
 
-/// Asks the main thread, which also reaps the orphans that have ended.
+/// Whether any run may have left a process behind. It asks the main thread, which also reaps the orphans that have
+/// ended. If that thread cannot be asked, the answer is yes.
 pub fn may_be_orphans() -> bool {
     let (sender, answer) = mpsc::sync_channel(1);
     let asked = MAIN_THREAD.get().is_some_and(|main| main.send(Request::AreThereOrphans(sender)).is_ok());
     !asked || answer.recv().unwrap_or(true)
 }
 
-/// From /proc/ID/stat.
+/// What /proc/ID/stat says about a process.
 struct Process {
     id: u32,
     name: String,
@@ -125,8 +128,9 @@ impl Process {
     }
 }
 
-/// An orphan is the run's by its group, or else by its environment. One that has left the first and cleared the second
-/// is waited for by every run that might have started it.
+/// The living leftovers of one run, with their descendants. An orphan belongs to the run if it is in the run's process
+/// group, or else if its environment has the run's marker. If it has left the group and cleared its environment, every
+/// run that could have started it waits for it.
 fn search(watched: &WatchedGroup) -> Vec<Process> {
     let ids = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut children: HashMap<u32, Vec<Process>> = HashMap::new();
@@ -149,19 +153,20 @@ fn search(watched: &WatchedGroup) -> Vec<Process> {
     found
 }
 
-/// A run whose own process has ended, and is not yet reaped.
-pub struct Waiting {
+/// Watches the leftovers of a run whose program has ended, but has not been reaped yet.
+pub struct LeftoverWatch {
     since: Instant,
     pub next_look: Instant,
-    /// When its leftovers last did something, with their ticks and written bytes by then.
+    /// When the leftovers last did some work, with their processor ticks and written bytes at that time.
     last_work: (Instant, u64, u64),
     were_pipes_closed: bool,
-    has_said: bool,
+    has_logged_the_wait: bool,
 }
 
-pub enum Outcome {
+pub enum LeftoverOutcome {
     AllEnded,
-    /// With the leftovers' names. Those that have left the run's group are killed.
+    /// The leftovers, whose names these are, have been idle for too long. Those outside the run's group have been
+    /// killed, and the caller must end the group.
     Idle(Vec<String>),
 }
 
@@ -169,7 +174,7 @@ fn names(processes: &[Process]) -> Vec<String> {
     processes.iter().map(|process| format!("{} ({})", process.name, process.id)).collect()
 }
 
-impl Waiting {
+impl LeftoverWatch {
     pub fn new() -> Self {
         let now = Instant::now();
         Self {
@@ -177,7 +182,7 @@ impl Waiting {
             next_look: now + FIRST_PAUSE,
             last_work: (now, 0, 0),
             were_pipes_closed: false,
-            has_said: false,
+            has_logged_the_wait: false,
         }
     }
 
@@ -188,20 +193,20 @@ impl Waiting {
         are_pipes_closed: bool,
         active: Instant,
         log: &mut StderrLog,
-    ) -> Option<Outcome> {
-        let is_news = std::mem::replace(&mut self.were_pipes_closed, are_pipes_closed) != are_pipes_closed;
-        if !is_news && Instant::now() < self.next_look {
+    ) -> Option<LeftoverOutcome> {
+        let is_new = std::mem::replace(&mut self.were_pipes_closed, are_pipes_closed) != are_pipes_closed;
+        if !is_new && Instant::now() < self.next_look {
             return None;
         }
-        // A process that forks and ends during one search may hide its child from that search.
+        // Search twice, because a process that forks and ends during one search may hide its child from it.
         let mut searches = (0..2).map_while(|_| may_be_orphans().then(|| search(watched)));
         let processes = searches.find(|found| !found.is_empty()).unwrap_or_default();
         if processes.is_empty() && are_pipes_closed {
-            return Some(Outcome::AllEnded);
+            return Some(LeftoverOutcome::AllEnded);
         }
         self.note_work(&processes);
         self.next_look = Instant::now() + (self.since.elapsed() / 8).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        if self.since.elapsed() > IDLE_LIMIT && !std::mem::replace(&mut self.has_said, true) {
+        if self.since.elapsed() > IDLE_LIMIT && !std::mem::replace(&mut self.has_logged_the_wait, true) {
             log.add(
                 format!("\n[the program has ended; marla waits for {}]\n", names(&processes).join(", "))
                     .as_bytes(),
@@ -214,7 +219,7 @@ impl Waiting {
         strays
             .filter_map(|process| Pid::from_raw(process.id as i32))
             .for_each(|id| _ = kill_process(id, Signal::KILL));
-        Some(Outcome::Idle(names(&processes)))
+        Some(LeftoverOutcome::Idle(names(&processes)))
     }
 
     fn note_work(&mut self, processes: &[Process]) {

@@ -17,6 +17,7 @@ pub fn interpreter_line(path: &Path) -> Option<Vec<u8>> {
     Some(start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?.to_vec())
 }
 
+/// Refuses a script whose `#!` line cannot work. The kernel would only say that the script was not found.
 pub fn check_interpreter(script: &Path) -> Result<()> {
     let (name, Some(line)) = (shown(script), interpreter_line(script)) else { return Ok(()) };
     if line.ends_with(b"\r") {
@@ -60,7 +61,8 @@ pub fn find_program(name: &OsStr, folder: &Path) -> Result<PathBuf> {
     }
 }
 
-/// On a worker this is a failure like any other: the program may be missing on this node alone.
+/// Says why a worker could not start a program. The error is an ordinary failure, to be retried elsewhere, since the
+/// program may be missing on this node alone.
 pub fn explain_failure_to_start(command: &Command, cause: &io::Error, node: &str) -> Error {
     let (program, folder) = (command.get_program(), command.get_current_dir().unwrap_or(Path::new("")));
     let error = match find_program(program, folder) {

@@ -1,4 +1,10 @@
-//! Running users' programs with care: their input and output, their stderr, and their end.
+//! Runs users' programs: it feeds their stdin, collects their stdout and stderr, and makes sure that none of their
+//! processes is left.
+//!
+//! `Run::finish` is the way in. `process` supervises one run, `leftovers` waits for the processes that it has put in
+//! the background, and `guardian` kills them all if the worker dies. `shell` makes a failure inside a pipeline count.
+//!
+//! This module knows no job. It must never import `each`, `stream` or `hadoop`, which are built on it.
 
 mod feeder;
 mod guardian;
@@ -27,12 +33,13 @@ pub use guardian::end_all;
 pub use leftovers::adopting_orphans;
 pub use named::Programs;
 pub use process::{Consume, Limits};
-use process::{Ending, supervise};
+use process::{RunEnding, supervise};
 pub use shell::Script;
 pub use shuffling::{Dialect, Feed, Map, Shuffling};
 use stderr::StderrLog;
 
-/// What OpenMP and the common BLAS libraries read. Left alone, each run would start a thread for every core.
+/// The variables that set the thread counts of OpenMP and the common BLAS libraries. Without them, each run would start
+/// a thread for every core.
 const THREAD_COUNTS: [&str; 6] = [
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -53,11 +60,12 @@ pub struct Run<'a> {
     /// The command as the user would recognise it.
     pub shown: String,
     pub command: Command,
-    /// What it works on, for its log.
+    /// The file or item that it works on, for the title of its log.
     pub subject: String,
     pub limits: Limits,
+    /// Whether every exit status counts as success, as Hadoop's `stream.non.zero.exit.is.failure=false` asks.
     pub forgives_any_exit: bool,
-    /// If the command is a shell script.
+    /// The script, if the command is one. It is needed to name the command of a pipeline that failed.
     pub script: Option<&'a Script>,
 }
 
@@ -75,7 +83,7 @@ impl<'a> Run<'a> {
         let is_set = |name: &str| {
             std::env::var_os(name).is_some() || command.get_envs().any(|(other, _)| other == name)
         };
-        // The libraries fall back on OpenMP's count, so a user who set that has set them all.
+        // The BLAS libraries fall back on `OMP_NUM_THREADS`, so a user who has set that has in effect set them all.
         let unset: Vec<_> =
             THREAD_COUNTS.into_iter().filter(|name| !is_set(THREAD_COUNTS[0]) && !is_set(name)).collect();
         command.envs(unset.into_iter().chain(["MARLA_THREADS"]).map(|name| (name, &threads)));
@@ -112,7 +120,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// On an error, whatever `output` was given must not be used.
+    /// Runs the program to its end, and passes its stdout to `output`. If this fails, the caller must throw away all
+    /// that `output` has received.
     pub fn finish(
         mut self,
         stage: &StageContext,
@@ -133,13 +142,13 @@ impl<'a> Run<'a> {
         };
         let ending =
             supervise(&mut self.command, input, output, &mut log, (self.limits, &is_success), unit.control);
-        let status_of = |report: &shell::Report| ExitStatus::from_raw(report.status << 8);
+        let status_of = |report: &shell::PipelineFailure| ExitStatus::from_raw(report.status << 8);
         let report = log.reports.iter().find(|report| !is_success(status_of(report)));
         let failure = match ending? {
-            Ending::Unstarted(error) => {
+            RunEnding::Unstarted(error) => {
                 return Err(lookup::explain_failure_to_start(&self.command, &error, &stage.node));
             }
-            Ending::Exited(status) => match report.zip(self.script) {
+            RunEnding::Exited(status) => match report.zip(self.script) {
                 Some((report, script)) => {
                     let (what, hint) = self.explain(status_of(report), &log);
                     Some((
@@ -152,7 +161,7 @@ impl<'a> Run<'a> {
                 }
                 None => (!is_success(status)).then(|| self.explain(status, &log)),
             },
-            Ending::Lingered(names) => {
+            RunEnding::IdleLeftovers(names) => {
                 let names = if names.is_empty() {
                     "a process that held its output open".into()
                 } else {
@@ -164,10 +173,10 @@ impl<'a> Run<'a> {
                     Some(hint.into()),
                 ))
             }
-            Ending::TimedOut(limit) => {
+            RunEnding::TimedOut(limit) => {
                 Some((format!("was ended after running for {} (--timeout)", time(limit)), None))
             }
-            Ending::Idle(limit) => {
+            RunEnding::Idle(limit) => {
                 Some((format!("was ended after {} with no input read and no output", time(limit)), None))
             }
         };
@@ -181,8 +190,9 @@ impl<'a> Run<'a> {
         Err(Error { hint, ..Error::failed(message) })
     }
 
+    /// Puts a failed exit status into words, with a hint if there is a likely cause.
     fn explain(&self, status: ExitStatus, log: &StderrLog) -> (String, Option<String>) {
-        // A shell reports a death by signal as 128 and the signal's number.
+        // A shell reports a death by signal as the status 128 plus the signal's number.
         let signal =
             status.signal().or(status.code().filter(|code| (129..160).contains(code)).map(|code| code - 128));
         let named =

@@ -1,4 +1,4 @@
-//! The programs and scripts that a job's commands name outright, and whether they can start.
+//! Collects the programs and scripts that a job's commands name, and checks before the job starts that they can run.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -18,7 +18,8 @@ const SCRIPT_EXTENSIONS: [&str; 16] =
     ["py", "sh", "bash", "r", "pl", "rb", "js", "jl", "lua", "awk", "sed", "jq", "jar", "m", "php", "tcl"];
 
 pub struct Programs {
-    /// Whether workers are on this machine, so that what is missing here is missing for them.
+    /// Whether the workers run on this machine. Only then does a program that is missing here prove to be missing for
+    /// them.
     runs_here: bool,
     /// Where the commands will run.
     folder: PathBuf,
@@ -35,7 +36,8 @@ impl Programs {
         Self { runs_here, folder: folder.to_owned(), files: Vec::new(), shell_scripts: Vec::new() }
     }
 
-    /// In the order in which they were named, which the ids of a sweep's settings depend on.
+    /// The files, in the order in which they were named. That order must stay, because the ids of a sweep's settings
+    /// are computed from it.
     pub fn files(&self) -> &[InputFile] {
         &self.files
     }
@@ -52,7 +54,8 @@ impl Programs {
     pub fn add_program(&mut self, name: &OsStr) -> Result<()> {
         match find_program(name, &self.folder) {
             Ok(path) => self.add_file(&path),
-            // A relative path is on the shared filesystem; the rest may be installed on the nodes alone.
+            // A relative path is on the shared filesystem, so it must exist here too. Any other program may be
+            // installed only on the compute nodes.
             Err(error)
                 if self.runs_here || name.as_bytes().contains(&b'/') && Path::new(name).is_relative() =>
             {
@@ -63,7 +66,8 @@ impl Programs {
         Ok(())
     }
 
-    /// Only what looks like a script: a command may also name a log that it appends to.
+    /// Adds the words that name scripts. Other files are left out, since a command may also name a log that it appends
+    /// to.
     pub fn add_scripts<'a>(&mut self, words: impl IntoIterator<Item = &'a OsStr>) {
         let mut previous = OsStr::new("");
         for word in words {
@@ -86,7 +90,8 @@ impl Programs {
         }
     }
 
-    /// Checks each program of a leading plain pipeline. What is more intricate is left to the shell.
+    /// Checks a shell command's syntax. If it starts with a simple pipeline, each program of that must exist. Anything
+    /// more intricate is left for the shell to report when it runs.
     pub fn add_shell_command(&mut self, flag: &str, script: &OsText) -> Result<()> {
         if script.bytes().trim_ascii().is_empty() {
             return Err(Error::invalid(format!("{flag} is empty")).hint("give it a command, such as cat"));
@@ -115,7 +120,8 @@ impl Programs {
             if program.contains('/') || in_path(program.as_ref()).is_some() || !is_built_in() {
                 self.add_program(program.as_ref()).map_err(|error| error.at(flag))?;
             }
-            // A quoted bar is an argument, and after anything but a pipe the folder or PATH may have changed.
+            // Go on to the next program only if each `|` surely is a pipe, and nothing before it can have changed the
+            // folder or PATH.
             let is_certain = !text.contains(['\n', '\\', ';', '&', '$', '`'])
                 && !text.contains("'|'")
                 && !text.contains("\"|\"");

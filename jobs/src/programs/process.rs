@@ -17,36 +17,40 @@ use rustix::process::{
 
 use super::feeder::{BUFFER, Feeder, Stdin};
 use super::guardian::{Guardian, WatchedGroup};
-use super::leftovers::{Outcome, Waiting, may_be_orphans};
+use super::leftovers::{LeftoverOutcome, LeftoverWatch, may_be_orphans};
 use super::spawn::{Child, spawn};
 use super::stderr::StderrLog;
 
-/// Between SIGTERM and SIGKILL.
+/// How long a run has to end after SIGTERM, before it gets SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// With `--leftovers kill`, how long it may hold the run's output open without writing to it.
-const LINGER: Duration = Duration::from_millis(500);
+/// After the program has failed, or has ended under `--leftovers kill`: how long a process that it left may hold its
+/// stdout open without writing to it.
+const SILENCE_BEFORE_KILL: Duration = Duration::from_millis(500);
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
+/// Receives a program's output, a part at a time.
 pub type Consume<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
+    /// The longest that a run may take.
     pub total: Option<Duration>,
+    /// The longest that it may go without reading its input or writing anything.
     pub idle: Option<Duration>,
     pub leftovers: options::Leftovers,
 }
 
-pub enum Ending {
+pub enum RunEnding {
     Unstarted(io::Error),
     Exited(ExitStatus),
     TimedOut(Duration),
     Idle(Duration),
-    /// The program succeeded, and these processes of its own did nothing more, and did not end.
-    Lingered(Vec<String>),
+    /// The program succeeded, but left these processes behind, which neither worked nor ended.
+    IdleLeftovers(Vec<String>),
 }
 
-/// A child in a process group of its own. However this is dropped, nothing of the group is left.
+/// A child in a process group of its own. Dropping it ends every process of the group.
 struct Group {
     id: Pid,
     status: Option<ExitStatus>,
@@ -54,7 +58,8 @@ struct Group {
 }
 
 impl Group {
-    /// Leaves the child unreaped, so that no other group can get its id.
+    /// The child's exit status, if it has ended. The child is not reaped, so its id cannot pass to another process
+    /// while we may still signal its group.
     fn exit(&self) -> Option<ExitStatus> {
         match waitid(
             WaitId::Pid(self.id),
@@ -69,7 +74,7 @@ impl Group {
         }
     }
 
-    /// Once the child has ended, or been killed.
+    /// Collects the child's exit status. This blocks, so call it only once the child has ended or been killed.
     fn reap(&mut self) -> io::Result<ExitStatus> {
         if self.status.is_none() {
             let reaped = rustix::io::retry_on_intr(|| waitpid(Some(self.id), WaitOptions::empty()))?;
@@ -82,12 +87,13 @@ impl Group {
         if self.status.is_none() && self.exit().is_none() {
             return Ok(true);
         }
-        // From here on the id is held by the group's other members, if there are any.
-        // One that has ended still counts as a member until it is reaped.
+        // Once the child is reaped, only the group's other members keep its id alive. A member that has ended still
+        // counts until it is reaped, so `may_be_orphans` reaps those before the second test.
         let is_left = |id| test_kill_process_group(id).is_ok();
         self.reap().map(|_| is_left(self.id) && may_be_orphans() && is_left(self.id))
     }
 
+    /// Ends the whole group, with SIGTERM and then SIGKILL, and returns the child's status.
     fn end(&mut self) -> io::Result<ExitStatus> {
         if let Some(status) = self.status {
             return Ok(status);
@@ -95,14 +101,16 @@ impl Group {
         let since = Instant::now();
         let was_running = self.exit().is_none();
         let _ = kill_process_group(self.id, Signal::TERM);
-        while self.has_members()? && since.elapsed() < if was_running { GRACE } else { LINGER / 10 } {
+        while self.has_members()?
+            && since.elapsed() < if was_running { GRACE } else { SILENCE_BEFORE_KILL / 10 }
+        {
             std::thread::sleep((since.elapsed() / 4).max(Duration::from_millis(1)));
         }
         if test_kill_process_group(self.id).is_ok() {
             let _ = kill_process_group(self.id, Signal::KILL);
         }
         if self.status.is_none() {
-            // It may have moved to another group.
+            // The child may have moved to another group, and so have missed both signals.
             let _ = kill_process(self.id, Signal::KILL);
         }
         self.reap()
@@ -115,7 +123,7 @@ impl Drop for Group {
     }
 }
 
-/// Reads what the pipe holds, and closes it at its end.
+/// Passes on what the pipe holds now. At the end of its data, the pipe is closed and set to `None`.
 fn drain(pipe: &mut Option<OwnedFd>, buffer: &mut Vec<u8>, consume: Consume<'_>) -> Result<()> {
     buffer.clear();
     match pipe.as_ref().map(|pipe| rustix::io::read(pipe, rustix::buffer::spare_capacity(buffer))) {
@@ -127,13 +135,13 @@ fn drain(pipe: &mut Option<OwnedFd>, buffer: &mut Vec<u8>, consume: Consume<'_>)
     Ok(())
 }
 
-/// Which of the descriptors are ready within `patience`.
-fn ready(watched: [(Option<&OwnedFd>, PollFlags); 4], patience: Duration) -> Result<[bool; 4]> {
+/// Which of the descriptors are ready within `timeout`.
+fn ready(watched: [(Option<&OwnedFd>, PollFlags); 4], timeout: Duration) -> Result<[bool; 4]> {
     let mut polled: Vec<_> = watched
         .iter()
         .filter_map(|(fd, events)| Some(PollFd::from_borrowed_fd((*fd)?.as_fd(), *events)))
         .collect();
-    match poll(&mut polled, Timespec::try_from(patience).ok().as_ref()) {
+    match poll(&mut polled, Timespec::try_from(timeout).ok().as_ref()) {
         Ok(_) | Err(Errno::INTR) => {}
         Err(error) => return Err(error).doing("wait for", "the program"),
     }
@@ -141,7 +149,8 @@ fn ready(watched: [(Option<&OwnedFd>, PollFlags); 4], patience: Duration) -> Res
     Ok(watched.map(|(fd, _)| fd.is_some() && answers.next() == Some(true)))
 }
 
-/// `is_success` says of the program's status whether its leftovers are worth waiting for.
+/// Starts the program, and attends to it until the run is over. `is_success` judges its exit status; the processes that
+/// it leaves behind are waited for only after a success.
 pub fn supervise(
     command: &mut Command,
     input: Option<Stdin<'_>>,
@@ -149,38 +158,42 @@ pub fn supervise(
     log: &mut StderrLog,
     (limits, is_success): (Limits, &dyn Fn(ExitStatus) -> bool),
     control: &dyn Control,
-) -> Result<Ending> {
+) -> Result<RunEnding> {
     let guardian = Guardian::get()?;
     let run = guardian.next_run();
     let Child { id, stdin, stdout, stderr } =
         match spawn(command.env(guardian.marker(), run.to_string()), input.is_some()) {
             Ok(child) => child,
-            Err(error) => return Ok(Ending::Unstarted(error)),
+            Err(error) => return Ok(RunEnding::Unstarted(error)),
         };
     let mut group = Group { id, watched: guardian.watch(id.as_raw_pid() as u32, run), status: None };
     let (mut stdout, mut stderr) = (Some(stdout), Some(stderr));
     let mut feeder = input.zip(stdin).map(|(input, pipe)| Feeder::new(pipe, input));
     if let Some(Feeder { pipe, .. }) = &feeder {
         rustix::io::ioctl_fionbio(pipe, true).doing("set up", "the program's input")?;
-        // Larger pipes mean fewer switches between us and the program; a refusal only means more.
+        // Larger pipes mean fewer switches between the worker and the program. If the kernel refuses, the run is merely
+        // slower.
         stdout.iter().chain([pipe]).for_each(|pipe| _ = rustix::pipe::fcntl_setpipe_size(pipe, BUFFER));
     }
     let mut exit_signal = pidfd_open(group.id, PidfdFlags::empty()).ok();
     let (started, mut buffer, mut exit) = (Instant::now(), Vec::with_capacity(BUFFER), None);
     let (mut active, mut output_active) = (started, started);
-    let mut waiting: Option<Waiting> = None;
+    let mut waiting: Option<LeftoverWatch> = None;
     let status = loop {
-        // Kernels before 5.3 cannot signal an exit, so once the pipes have closed it is looked for often.
-        let is_blind = exit_signal.is_none() && stdout.is_none() && stderr.is_none();
-        let patience = match &waiting {
-            Some(waiting) if is_blind => waiting.next_look.saturating_duration_since(Instant::now()),
-            _ if is_blind => (active.elapsed() / 4).max(Duration::from_micros(50)),
+        // Kernels before 5.3 have no pidfd to signal an exit. With the pipes closed too, nothing would wake `poll`, so
+        // it gets a short timeout.
+        let must_poll_for_exit = exit_signal.is_none() && stdout.is_none() && stderr.is_none();
+        let timeout = match &waiting {
+            Some(waiting) if must_poll_for_exit => {
+                waiting.next_look.saturating_duration_since(Instant::now())
+            }
+            _ if must_poll_for_exit => (active.elapsed() / 4).max(Duration::from_micros(50)),
             _ => LOOK_EVERY,
         };
         let stdin = (feeder.as_ref().map(|feeder| &feeder.pipe), PollFlags::OUT);
         let [out, err, exiting] = [&stdout, &stderr, &exit_signal].map(|fd| (fd.as_ref(), PollFlags::IN));
         let [can_send, has_output, has_stderr, is_exiting] =
-            ready([stdin, out, err, exiting], patience.min(LOOK_EVERY))?;
+            ready([stdin, out, err, exiting], timeout.min(LOOK_EVERY))?;
         if can_send && !feeder.as_mut().map_or(Ok(false), Feeder::send)? {
             feeder = None;
         }
@@ -203,16 +216,17 @@ pub fn supervise(
         let are_pipes_closed = stdout.is_none() && stderr.is_none();
         match exit {
             Some(status) if limits.leftovers == options::Leftovers::Wait && is_success(status) => {
-                let waiting = waiting.get_or_insert_with(Waiting::new);
+                let waiting = waiting.get_or_insert_with(LeftoverWatch::new);
                 match waiting.look(&group.watched, are_pipes_closed, active, log) {
-                    Some(Outcome::AllEnded) => break group.reap(),
-                    Some(Outcome::Idle(names)) => return Ok(Ending::Lingered(names)),
+                    Some(LeftoverOutcome::AllEnded) => break group.reap(),
+                    Some(LeftoverOutcome::Idle(names)) => return Ok(RunEnding::IdleLeftovers(names)),
                     None => {}
                 }
             }
             Some(_)
                 if are_pipes_closed
-                    || now - output_active > if stdout.is_some() { LINGER } else { LINGER / 10 } =>
+                    || now - output_active
+                        > if stdout.is_some() { SILENCE_BEFORE_KILL } else { SILENCE_BEFORE_KILL / 10 } =>
             {
                 break group.end();
             }
@@ -224,15 +238,16 @@ pub fn supervise(
             limits.idle.filter(|limit| now - active > *limit),
         ) {
             _ if control.is_cancelled() => return Err(Error::cancelled()),
-            (Some(limit), _) => return Ok(Ending::TimedOut(limit)),
-            (_, Some(limit)) => return Ok(Ending::Idle(limit)),
+            (Some(limit), _) => return Ok(RunEnding::TimedOut(limit)),
+            (_, Some(limit)) => return Ok(RunEnding::Idle(limit)),
             (None, None) => {}
         }
     };
     let status = status.doing("wait for", "the program")?;
     if status.signal() == Some(Signal::TERM.as_raw()) || status.code() == Some(128 + Signal::TERM.as_raw()) {
-        // A time limit signals every process of a job at once. If ours is next, this is no failure.
+        // At its time limit, a batch system sends SIGTERM to every process of the job, and the program may get it just
+        // before the worker does. Wait a moment, so that the worker sees its own signal and does not report a failure.
         std::thread::sleep(LOOK_EVERY * 4);
     }
-    Ok(Ending::Exited(status))
+    Ok(RunEnding::Exited(status))
 }

@@ -1,4 +1,5 @@
-//! Between users' programs and the shuffle: lines become records, and sorted records become lines again.
+//! Connects users' programs to the shuffle. A mapper's lines become records, and sorted records become a reducer's
+//! lines.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -11,11 +12,12 @@ use super::Consume;
 use crate::pipeline::lines::Lines;
 use crate::pipeline::{Work, memory_per_core};
 
-/// How a job reads keys from lines.
+/// How a job turns lines into records and back. `stream` and Hadoop Streaming differ in this.
 pub trait Dialect {
     fn lines(&self) -> Lines;
 
-    /// The line's partition, sort key and value. These two may lie in `scratch`.
+    /// The line's partition, sort key and value. The key and the value may borrow from `line`, or be built in
+    /// `scratch`.
     fn record<'a>(&self, line: &'a [u8], scratch: &'a mut Vec<u8>) -> (u32, &'a [u8], &'a [u8]);
 
     /// Appends the record as a reducer reads it, with its line end.
@@ -57,6 +59,7 @@ pub type Map<'a> = &'a mut dyn FnMut(&mut Work<'_>, Consume<'_>) -> Result<()>;
 /// Runs a combiner on sorted records.
 pub type Combine<'a> = &'a mut dyn FnMut(&mut Work<'_>, &mut dyn Records, Consume<'_>) -> Result<()>;
 
+/// Sorts mappers' output. It keeps its sorters between units, because fresh memory is slow to touch.
 #[derive(Default)]
 pub struct Shuffling {
     spare_sorters: SegQueue<Sorter>,
@@ -108,6 +111,7 @@ impl Shuffling {
     }
 }
 
+/// Calls `run`, and pushes each line that it prints into `sorter`. Unless `partitions` is true, all go to partition 0.
 fn collect<D: Dialect>(
     dialect: &D,
     partitions: bool,

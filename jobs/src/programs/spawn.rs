@@ -1,7 +1,8 @@
-//! Starting a program in a process group of its own, without a terminal, and with the user's limit on open files.
+//! Starts a program in a process group of its own, without a terminal, and with the user's limit on open files.
 //!
-//! The standard library can do the last two only after a full `fork`, which copies a large worker's page tables for
-//! every run. Its quick way also resets all 64 signals and copies the environment each time, a tenth of a short run.
+//! `std::process::Command` can drop the terminal and set the limit only after a full `fork`, which copies a large
+//! worker's page tables for every run. Even its fast path resets all 64 signals and copies the environment each time,
+//! which takes a tenth of a short run. So this module calls `clone` itself, in the way that `vfork` does.
 
 use std::ffi::{CString, OsStr, OsString, c_char, c_int, c_void};
 use std::fs::File;
@@ -16,11 +17,11 @@ use std::sync::LazyLock;
 use marla_storage::system::open_files_limit_at_start;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
-/// The worker catches or ignores these, and its programs must not.
+/// The signals that the worker catches or ignores. Its programs must get the default behaviour back.
 const SIGNALS: [c_int; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGPIPE, libc::SIGXFSZ];
 const STACK_BYTES: usize = 32 << 10;
 
-/// Each variable's name, and its `NAME=VALUE`.
+/// The worker's environment, prepared once: each variable's name, and its `NAME=VALUE`.
 static INHERITED: LazyLock<Vec<(OsString, CString)>> = LazyLock::new(|| {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.clone(), setting(&name, &value).ok()?)))
@@ -36,7 +37,7 @@ pub struct Child {
 }
 
 /// All that the child needs, made beforehand: it shares the worker's memory, and so must not allocate.
-struct Launch<'a> {
+struct ChildSetup<'a> {
     /// Where the program may be, in the order of PATH.
     paths: &'a [CString],
     arguments: &'a [*const c_char],
@@ -74,27 +75,28 @@ fn paths_of(command: &Command) -> io::Result<Vec<CString>> {
     std::env::split_paths(&folders).map(|folder| c_string(folder.join(program))).collect()
 }
 
-extern "C" fn become_program(launch: *mut c_void) -> c_int {
-    // SAFETY: `spawn` passes its `Launch`, and is suspended until this process has ended or become the program. Every
+/// Runs in the child, between `clone` and `execve`.
+extern "C" fn become_program(setup: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passes its `ChildSetup`, and is suspended until this process has ended or become the program. Every
     // pointer in it leads to memory that `spawn` holds, and all these calls are plain system calls.
     unsafe {
-        let launch = &mut *launch.cast::<Launch<'_>>();
+        let setup = &mut *setup.cast::<ChildSetup<'_>>();
         let error = || *libc::__errno_location();
         let is_ready = libc::setpgid(0, 0) == 0
-            && (0..).zip(launch.streams).all(|(place, stream)| libc::dup2(stream, place) == place)
-            && libc::chdir(launch.folder.as_ptr()) == 0;
-        launch.error = error();
+            && (0..).zip(setup.streams).all(|(place, stream)| libc::dup2(stream, place) == place)
+            && libc::chdir(setup.folder.as_ptr()) == 0;
+        setup.error = error();
         if is_ready {
-            launch.terminal.inspect(|&terminal| _ = libc::ioctl(terminal, libc::TIOCNOTTY));
-            libc::setrlimit(libc::RLIMIT_NOFILE, &launch.open_files);
+            setup.terminal.inspect(|&terminal| _ = libc::ioctl(terminal, libc::TIOCNOTTY));
+            libc::setrlimit(libc::RLIMIT_NOFILE, &setup.open_files);
             SIGNALS.iter().for_each(|&signal| _ = libc::signal(signal, libc::SIG_DFL));
             let mut none = MaybeUninit::uninit();
             libc::sigemptyset(none.as_mut_ptr());
             libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), std::ptr::null_mut());
             let mut reason = libc::ENOENT;
-            for path in launch.paths {
-                launch.error = 0;
-                libc::execve(path.as_ptr(), launch.arguments.as_ptr(), launch.environment.as_ptr());
+            for path in setup.paths {
+                setup.error = 0;
+                libc::execve(path.as_ptr(), setup.arguments.as_ptr(), setup.environment.as_ptr());
                 match error() {
                     libc::ENOENT | libc::ENOTDIR => {}
                     libc::EACCES => reason = libc::EACCES,
@@ -104,13 +106,14 @@ extern "C" fn become_program(launch: *mut c_void) -> c_int {
                     }
                 }
             }
-            launch.error = reason;
+            setup.error = reason;
         }
         libc::_exit(127)
     }
 }
 
-/// Of `command`, only the program, the arguments, the added variables and the folder count.
+/// Starts the program. Only the program, arguments, added variables and folder of `command` are used; its other
+/// settings are ignored.
 pub fn spawn(command: &Command, has_stdin: bool) -> io::Result<Child> {
     let words = [command.get_program()]
         .into_iter()
@@ -132,7 +135,7 @@ pub fn spawn(command: &Command, has_stdin: bool) -> io::Result<Child> {
         (io::pipe()?, io::pipe()?, open_files_limit_at_start());
     let [rlim_cur, rlim_max] =
         [limit.current, limit.maximum].map(|limit| limit.unwrap_or(libc::RLIM_INFINITY));
-    let mut launch = Launch {
+    let mut setup = ChildSetup {
         paths: &paths_of(command)?,
         arguments: &pointers(words.iter()),
         environment: &pointers(inherited.chain(&added)),
@@ -143,7 +146,7 @@ pub fn spawn(command: &Command, has_stdin: bool) -> io::Result<Child> {
         error: 0,
     };
     let mut stack = [MaybeUninit::<u128>::uninit(); STACK_BYTES / 16];
-    // SAFETY: with CLONE_VFORK this thread waits until the child no longer uses `stack` or `launch`. All signals are
+    // SAFETY: with CLONE_VFORK this thread waits until the child no longer uses `stack` or `setup`. All signals are
     // blocked meanwhile, so that no handler of the worker's runs in the child before it has reset them.
     let cloned = unsafe {
         let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
@@ -151,15 +154,15 @@ pub fn spawn(command: &Command, has_stdin: bool) -> io::Result<Child> {
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
         let id =
-            libc::clone(become_program, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut launch).cast());
+            libc::clone(become_program, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut setup).cast());
         let cloned = if id > 0 { Ok(Pid::from_raw_unchecked(id)) } else { Err(io::Error::last_os_error()) };
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
         cloned
     };
     let id = cloned?;
-    if launch.error != 0 {
+    if setup.error != 0 {
         let _ = rustix::io::retry_on_intr(|| waitpid(Some(id), WaitOptions::empty()));
-        return Err(io::Error::from_raw_os_error(launch.error));
+        return Err(io::Error::from_raw_os_error(setup.error));
     }
     Ok(Child { id, stdin, stdout: stdout.into(), stderr: stderr.into() })
 }

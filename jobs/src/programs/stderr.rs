@@ -11,29 +11,33 @@ use marla_common::counters::{Counters, MOST_COUNTERS, count};
 use marla_common::lock;
 use marla_common::text::size;
 
-use super::shell::{Report, take_reports};
+use super::shell::{PipelineFailure, take_failure_reports};
 
+/// How many bytes are kept of the start of stderr, and again of its end.
 const KEPT: usize = 32 << 10;
-/// Longer than all of a unit's counters may be together, so that no counter is taken for text.
+/// A longer line is not a counter. This is more than all of a unit's counters may take together, so a counter that is
+/// too long is reported as such, and not mistaken for ordinary text.
 const LONGEST_COUNTER_LINE: usize = 512 << 10;
 const SAVE_EVERY: Duration = Duration::from_secs(2);
 /// A worker keeps the logs of this many runs that succeeded.
-const MOST_QUIET_LOGS: u32 = 1000;
+const MOST_SUCCESS_LOGS: u32 = 1000;
 
 pub struct StderrLog {
-    /// Where it is while the run lasts, and where it goes after, since thousands of small files hurt a file server.
+    /// A file of its own, where the log is saved while the run lasts.
     own_path: PathBuf,
+    /// The node's log, to which it moves when the run ends. Thousands of small files would burden a file server.
     node_path: PathBuf,
     title: String,
     start: Vec<u8>,
     end: Vec<u8>,
     total: u64,
-    /// The current line, while it is short enough to be a counter; else `None`.
+    /// The unfinished last line, for as long as it may still turn out to be a counter.
     line: Option<Vec<u8>>,
     counters: Counters,
     counter_count: usize,
     /// The failures that a shell script's pipelines have reported.
-    pub reports: Vec<Report>,
+    pub reports: Vec<PipelineFailure>,
+    /// When the log was last saved, and what `total` was then.
     saved: (Instant, u64),
 }
 
@@ -61,12 +65,12 @@ impl StderrLog {
 
     pub fn add(&mut self, bytes: &[u8]) {
         let mut reports = std::mem::take(&mut self.reports);
-        take_reports(bytes, &mut reports, |text| self.add_text(text));
+        take_failure_reports(bytes, &mut reports, |text| self.add_text(text));
         self.reports = reports;
     }
 
     fn add_text(&mut self, mut bytes: &[u8]) {
-        // Floods hold no counters, and are not worth cutting into lines.
+        // If the bytes hold no counter, their whole lines are kept in one step. That keeps a flood of stderr cheap.
         if let Some(last) =
             memchr::memrchr(b'\n', bytes).filter(|_| memchr::memmem::find(bytes, b"reporter:").is_none())
         {
@@ -107,7 +111,7 @@ impl StderrLog {
         let (name, amount) = rest.rsplit_once(',')?;
         let is_known = self.counters.get(group).is_some_and(|names| names.contains_key(name));
         let amount = amount.trim().parse().ok()?;
-        // One too many is enough to fail the unit, with a message that states the limit.
+        // Keep one counter more than the limit, and no more. The unit then fails with a message that states the limit.
         if is_known || self.counter_count <= MOST_COUNTERS {
             self.counter_count += usize::from(!is_known);
             count(&mut self.counters, group, name, amount);
@@ -131,7 +135,7 @@ impl StderrLog {
         [&self.start, gap.as_bytes(), &self.end, self.line.as_deref().unwrap_or_default()].concat()
     }
 
-    /// The last few lines, to follow a message.
+    /// The last few lines of stderr, formatted to follow an error message.
     pub fn ending(&self) -> String {
         let text = self.text();
         let end = String::from_utf8_lossy(&text[text.len().saturating_sub(2000)..]);
@@ -146,7 +150,8 @@ impl StderrLog {
         [self.title.as_bytes(), b"\n", self.text().trim_ascii_end(), verdict.as_bytes(), b"\n"].concat()
     }
 
-    /// So that `marla logs` shows a run that is still going. A log that cannot be written must not fail the run.
+    /// Saves the log now and then, so that `marla logs` can show a run that is still going. Errors are ignored, since a
+    /// log that cannot be written must not fail the run.
     pub fn save_if_due(&mut self) {
         if self.total != self.saved.1 && self.saved.0.elapsed() > SAVE_EVERY {
             let _ = std::fs::write(&self.own_path, self.entry(None));
@@ -154,7 +159,8 @@ impl StderrLog {
         }
     }
 
-    /// Only this worker appends to the node's file, and one run at a time, so it is safe on NFS too.
+    /// Appends this log to the node's. Appending is not atomic on NFS, but it is safe here: only this worker writes
+    /// that file, and for one run at a time.
     fn append_to_node_log(&self, verdict: Option<&str>) -> std::io::Result<()> {
         static TURN: Mutex<()> = Mutex::new(());
         let (entry, _turn) = (self.entry(verdict), lock(&TURN));
@@ -163,13 +169,13 @@ impl StderrLog {
     }
 
     pub fn close(mut self, failure: Option<&str>) -> Counters {
-        static QUIET_LOGS: AtomicU32 = AtomicU32::new(0);
+        static SUCCESS_LOGS: AtomicU32 = AtomicU32::new(0);
         if !self.line.as_ref().is_none_or(Vec::is_empty) {
             self.add_to_line(b"\n");
         }
         let has_room = || {
-            QUIET_LOGS.load(Ordering::Relaxed) < MOST_QUIET_LOGS
-                && QUIET_LOGS.fetch_add(1, Ordering::Relaxed) < MOST_QUIET_LOGS
+            SUCCESS_LOGS.load(Ordering::Relaxed) < MOST_SUCCESS_LOGS
+                && SUCCESS_LOGS.fetch_add(1, Ordering::Relaxed) < MOST_SUCCESS_LOGS
         };
         if failure.is_some() || self.total > 0 && (self.saved.1 > 0 || has_room()) {
             let _ = self.append_to_node_log(failure);

@@ -1,9 +1,11 @@
-//! From edges `p,q`: `node⇥from{…}:to{…}`, with the neighbours in byte order.
+//! Lists each node's neighbours. It reads edges `p,q`, and writes lines `node⇥from{…}:to{…}` with the neighbours in
+//! byte order.
 
 use super::fields::{content, split_first};
 use crate::api::{Emitter, Job, MapReduce, Output, Result, Values};
 
-/// A value's first byte. Values arrive in order, so all that lead from a neighbour come first.
+/// A value's first byte gives the edge's direction. Values arrive sorted, so a reducer gets all incoming edges before
+/// the outgoing ones.
 const FROM: u8 = 0;
 const TO: u8 = 1;
 

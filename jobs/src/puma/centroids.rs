@@ -1,4 +1,6 @@
-//! Centroids, one line for each cluster: `index similarity movie count reviews`. And which is nearest to a movie.
+//! Reads the centroids of k-means and classification, and finds the one nearest to a movie.
+//!
+//! The file has a line for each cluster: `index similarity movie count reviews`.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -31,7 +33,8 @@ struct Cosine {
 }
 
 impl Cosine {
-    /// Its square as a fraction, so that two can be compared exactly. With no user in common it is 0.
+    /// The cosine's square, as a numerator and a denominator, so that two cosines can be compared exactly. With no user
+    /// in common it is 0.
     fn squared(self) -> (u128, u128) {
         (u128::from(self.product).pow(2), (u128::from(self.squares[0]) * u128::from(self.squares[1])).max(1))
     }
@@ -57,7 +60,8 @@ impl Centroids {
     fn add(&mut self, line: &[u8]) -> Result {
         let fields: Vec<_> = line.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty()).collect();
         let [index, similarity, name, .., count, reviews] = fields[..] else { return Err(FORM.into()) };
-        // A movie's name may hold spaces. Then only the count tells that they are not spaces among the reviews.
+        // There are more than five fields if the movie's name has spaces, which is allowed, or if the reviews do, which
+        // is not. In the first case the count matches the last field.
         let is_sound =
             |count: usize| fields.len() == 5 || count == reviews.split(|&byte| byte == b',').count();
         let similarity = number(similarity).filter(|_| number(count).is_some_and(is_sound)).ok_or(FORM)?;
@@ -66,7 +70,7 @@ impl Centroids {
         }
         let cluster = self.clusters.len();
         self.clusters.push(Cluster { index: index.to_vec(), similarity });
-        // Some centroid files give the whole movie line.
+        // Some centroid files repeat the movie's name and a colon before the reviews.
         let reviews =
             split_first(reviews, b':').filter(|(own, _)| *own == name).map_or(reviews, |(_, rest)| rest);
         Movie { name, reviews }.for_each_review(|review| {

@@ -1,4 +1,5 @@
-//! `cluster⇥movie`: each movie's nearest centroid, by the cosine over the users that both have.
+//! Finds each movie's nearest centroid, and writes lines `cluster⇥movie`. Nearness is the cosine over the users that
+//! both have.
 
 use super::centroids::Centroids;
 use super::fields::write_line;

@@ -11,7 +11,7 @@ use crate::api::{Output, Result, Values};
 /// The line without a byte order mark and outer whitespace; `None` if that leaves nothing.
 pub fn content(line: &[u8]) -> Result<Option<&[u8]>> {
     let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(line).trim_ascii();
-    // Many records would pass for one.
+    // In a file whose lines end in a lone CR, many records would be mistaken for one.
     if memchr::memchr(b'\r', line).is_some() {
         return Err("it holds a CR; lines must end with LF or CRLF".into());
     }
@@ -30,7 +30,8 @@ pub fn number<T: FromStr>(text: &[u8]) -> Option<T> {
     str::from_utf8(text).ok()?.parse().ok()
 }
 
-/// A document is its file's base name; or, where two files have the same one, its path from the folder that holds all.
+/// The name by which outputs call an input file. It is the file's base name, unless two inputs share one. Then `root`
+/// is the folder that holds all inputs, and the name is the path from there.
 pub fn document<'a>(path: &'a Path, root: Option<&OsText>) -> Result<&'a [u8]> {
     let name = root.and_then(|root| path.strip_prefix(root).ok()).map(Path::as_os_str).or(path.file_name());
     let name = name.unwrap_or_default().as_bytes();
@@ -41,12 +42,12 @@ pub fn document<'a>(path: &'a Path, root: Option<&OsText>) -> Result<&'a [u8]> {
     }
 }
 
-/// A count as bytes that sort from the largest down, then a text that breaks ties.
+/// Encodes a count and a text so that the bytes sort by falling count, and then by the text.
 pub fn by_falling(count: u64, text: &[u8]) -> Vec<u8> {
     [&(!count).to_be_bytes(), text].concat()
 }
 
-/// Takes apart what `by_falling` made.
+/// Decodes what `by_falling` has encoded.
 pub fn count_and_text(bytes: &[u8]) -> Result<(u64, &[u8])> {
     let (count, text) = bytes.split_first_chunk().ok_or("a value is cut short")?;
     Ok((!u64::from_be_bytes(*count), text))

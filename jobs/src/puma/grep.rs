@@ -1,4 +1,5 @@
-//! `count⇥match` for each distinct match, by falling count. One step counts, the next ranks.
+//! Counts each distinct match of a pattern, and writes lines `count⇥match` by falling count. The first step counts, and
+//! the second sorts.
 
 use grep_matcher::{LineMatchKind, Matcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
@@ -22,7 +23,8 @@ impl Count {
         Ok(Self(matcher.map_err(|error| format!("--pattern {pattern}: {error}"))?))
     }
 
-    /// A place in the first line that may match.
+    /// An offset within the first line that may hold a match. Searching many lines at once for this is far quicker than
+    /// trying each.
     fn candidate(&self, text: &[u8]) -> Result<Option<usize>> {
         // A pattern with \A or \z must see each line alone.
         if self.0.line_terminator().is_none() {

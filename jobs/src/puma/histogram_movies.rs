@@ -1,4 +1,5 @@
-//! `bin⇥count` of the movies' mean ratings. A bin is named after the next half above the mean, so 5 falls in 5.5.
+//! Counts the movies by mean rating, and writes lines `bin⇥count`. Bins are half a point wide and are named after their
+//! upper end, which they exclude. So a mean of 5 falls in the bin 5.5.
 
 use super::fields::write_count;
 use super::movie::Movie;

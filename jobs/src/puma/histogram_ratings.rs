@@ -1,4 +1,4 @@
-//! `rating⇥count` over all reviews.
+//! Counts the reviews by rating, and writes lines `rating⇥count`.
 
 use super::fields::write_count;
 use super::movie::Movie;

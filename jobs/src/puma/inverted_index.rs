@@ -1,4 +1,4 @@
-//! `word⇥document` for each distinct pair.
+//! Lists the files in which each word occurs, with one line `word⇥document` for each distinct pair.
 
 use marla_common::text::OsText;
 
@@ -13,7 +13,7 @@ pub fn job() -> Job {
     .naming_documents()
 }
 
-/// With the folder from which documents' names count.
+/// The field is the `root` that `document` takes.
 pub struct InvertedIndex(pub Option<OsText>);
 
 impl MapReduce for InvertedIndex {

@@ -1,4 +1,5 @@
-//! Classification repeated. A cluster's next centroid is the member whose similarity is nearest the cluster's mean.
+//! Clusters movies by classifying them again and again. A cluster's next centroid is the member whose similarity is
+//! nearest the cluster's mean.
 
 use std::io::Read;
 use std::num::NonZeroU32;
@@ -11,7 +12,8 @@ use crate::api::{Emitter, Job, MapReduce, Output, Result, Setup, Values};
 /// Similarities are whole billionths, so that their sums are exact.
 const SCALE: f64 = 1e9;
 const SETTLED: f64 = 0.01;
-/// Values arrive in order, so a reducer has all the similarities before the first member.
+/// A value's first byte gives its kind. Values arrive sorted, so a reducer has all the similarities, and thus their
+/// mean, before the first member.
 const SIMILARITY: u8 = 0;
 const MEMBER: u8 = 1;
 
@@ -88,7 +90,7 @@ impl MapReduce for KMeans {
         Ok(())
     }
 
-    /// Until no cluster's mean similarity moves by as much as `SETTLED`.
+    /// Asks for another iteration while some cluster's mean similarity still moves by `SETTLED` or more.
     fn again(&self, output: &mut dyn Read) -> Result<bool> {
         let mut text = Vec::new();
         output.read_to_end(&mut text)?;

@@ -20,7 +20,8 @@ mod words;
 
 use crate::api::Job;
 
-/// From the lightest shuffle to the heaviest.
+/// The jobs, from the lightest shuffle to the heaviest. The text after each is the arguments of the example in its
+/// help.
 pub fn jobs() -> [Job; 13] {
     [
         grep::job().built_in("text.txt --pattern 'te[a-z]+'"),

@@ -17,7 +17,7 @@ pub struct Review<'a> {
     pub digit: &'a [u8],
 }
 
-/// Spaces part the fields of a centroid, which lists users.
+/// A user's name may hold no space, because a centroid's line lists users and separates its fields with spaces.
 fn is_a_word(user: &[u8]) -> bool {
     !user.is_empty() && !user.iter().any(u8::is_ascii_whitespace)
 }
@@ -36,7 +36,7 @@ impl<'a> Movie<'a> {
         Ok(Some(Self { name, reviews }))
     }
 
-    /// There is at least one.
+    /// Visits each review. A movie without any is an error, so `visit` is called at least once on success.
     #[inline]
     pub fn for_each_review(&self, mut visit: impl FnMut(Review<'a>)) -> Result {
         let mut start = 0;

@@ -1,4 +1,5 @@
-//! From sequence-count's output, `words⇥count|document`, by falling count within the words.
+//! Ranks the files for each sequence of words. It reads the output of sequence-count, and writes lines
+//! `words⇥count|document`, by falling count within each sequence.
 
 use super::fields::{by_falling, content, count_and_text, number, split_last, write_line};
 use crate::api::{Emitter, Job, MapReduce, Output, Result, Values};

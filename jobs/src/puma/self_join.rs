@@ -23,7 +23,8 @@ impl MapReduce for SelfJoin {
         while let Some((last, _)) = values.next_distinct() {
             lasts.push([last, b","].concat());
         }
-        // With its comma a field may sort otherwise than without: `a b,` comes before `a,`.
+        // The output must be sorted as whole lines, and a field may sort differently once its comma follows it: `a b,`
+        // comes before `a,`.
         let mut firsts: Vec<_> = lasts.iter().zip(1..).collect();
         firsts.sort_unstable();
         for (first, later) in firsts {

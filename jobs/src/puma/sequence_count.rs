@@ -1,4 +1,4 @@
-//! `w1|w2|w3|document⇥count` for each three words in a row within a line.
+//! Counts each sequence of three words within a line, for each file, and writes lines `w1|w2|w3|document⇥count`.
 
 use marla_common::text::OsText;
 
@@ -13,7 +13,7 @@ pub fn job() -> Job {
     .naming_documents()
 }
 
-/// With the folder from which documents' names count.
+/// The field is the `root` that `document` takes.
 struct SequenceCount(Option<OsText>);
 
 impl MapReduce for SequenceCount {

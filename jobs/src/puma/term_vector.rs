@@ -1,4 +1,5 @@
-//! `document⇥word:count` for each document's frequent words, by falling count. One step counts, the next ranks.
+//! Lists each file's frequent words, as lines `document⇥word:count` by falling count. The first step counts, and the
+//! second sorts.
 
 use super::fields::{by_falling, count_and_text, number, split_last};
 use super::inverted_index::InvertedIndex;

@@ -1,4 +1,4 @@
-//! `word⇥count` for each word.
+//! Counts each word, and writes lines `word⇥count`.
 
 use super::fields::write_count;
 use super::words::for_each_word;

@@ -1,12 +1,14 @@
 //! Finding words, 64 bytes at a time and without a branch for each byte. A word is a run of bytes between ASCII whitespace.
 
-/// As C's `isspace`, which unlike Rust's counts the vertical tab.
+/// Whether the byte is white space for C's `isspace`. Unlike Rust's `is_ascii_whitespace`, that includes the vertical
+/// tab.
 #[inline]
 fn is_space(byte: u8) -> bool {
     byte == b' ' || byte.wrapping_sub(b'\t') < 5
 }
 
-/// A bit for each byte that is a space. In this form it compiles to vector instructions.
+/// A mask with one bit set for each byte of the block that is white space. It is written so that the compiler turns it
+/// into vector instructions; the multiplication gathers eight flags into one byte.
 #[inline]
 fn spaces(block: &[u8; 64]) -> u64 {
     let flags = block.map(|byte| u8::from(is_space(byte)));

@@ -11,10 +11,7 @@ use super::output_check::cannot_join;
 use crate::pipeline::Trim;
 
 fn header_of(output: &dyn ReadAt) -> Result<Header> {
-    let name = "a run's output";
-    let header = Header::read(output, name)
-        .and_then(|header| header.ensure_nothing_follows(output.size(), name).map(|()| header));
-    let header = header.map_err(|error| match error.kind {
+    let header = Header::read_single_array(output, "a run's output").map_err(|error| match error.kind {
         ErrorKind::Invalid => cannot_join(&error.message),
         _ => error,
     })?;

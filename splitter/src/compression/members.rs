@@ -6,10 +6,11 @@ use marla_common::Error;
 
 use super::{Compression, damaged};
 
-/// The `Take` only counts.
+/// The compressed bytes. The `Take` sets no real limit; what it has left tells how many bytes have been read.
 type Packed = BufReader<Take<Box<dyn Read>>>;
 
-enum State {
+/// The decoder of the current member. It owns the compressed stream until the member ends.
+enum MemberDecoder {
     Between(Packed),
     Gzip(flate2::bufread::GzDecoder<Packed>),
     Zlib(flate2::bufread::ZlibDecoder<Packed>),
@@ -21,9 +22,10 @@ enum State {
 
 pub struct Members {
     compression: Compression,
-    state: State,
+    state: MemberDecoder,
     name: String,
-    /// In the packed bytes, where the current member starts; at the end, where the last one ended.
+    /// The offset in the compressed bytes at which the current member starts. After the last member, it is where that
+    /// one ended.
     pub position: u64,
     /// No member that starts here or later is read.
     pub limit: u64,
@@ -31,7 +33,7 @@ pub struct Members {
 
 impl Members {
     pub(super) fn new(compression: Compression, packed: Box<dyn Read>, name: String) -> Self {
-        let state = State::Between(BufReader::with_capacity(128 << 10, packed.take(u64::MAX)));
+        let state = MemberDecoder::Between(BufReader::with_capacity(128 << 10, packed.take(u64::MAX)));
         Self { compression, state, name, position: 0, limit: u64::MAX }
     }
 
@@ -51,25 +53,25 @@ impl Members {
         Ok(())
     }
 
-    /// Stays between members if there is no next one.
-    fn next_member(&mut self, mut packed: Packed) -> io::Result<State> {
+    /// Starts to decode the next member. If there is none, the result is `Between`.
+    fn next_member(&mut self, mut packed: Packed) -> io::Result<MemberDecoder> {
         let consumed = |packed: &Packed| u64::MAX - packed.get_ref().limit() - packed.buffer().len() as u64;
         if consumed(&packed) > 0 {
             self.skip_padding(&mut packed)?;
         }
         self.position = consumed(&packed);
         if self.position >= self.limit || packed.fill_buf()?.is_empty() {
-            return Ok(State::Between(packed));
+            return Ok(MemberDecoder::Between(packed));
         }
         Ok(match self.compression {
-            Compression::Gzip => State::Gzip(flate2::bufread::GzDecoder::new(packed)),
-            Compression::Zlib => State::Zlib(flate2::bufread::ZlibDecoder::new(packed)),
-            Compression::Bzip2 => State::Bzip2(bzip2::bufread::BzDecoder::new(packed)),
-            Compression::Xz => State::Xz(liblzma::bufread::XzDecoder::new(packed)),
+            Compression::Gzip => MemberDecoder::Gzip(flate2::bufread::GzDecoder::new(packed)),
+            Compression::Zlib => MemberDecoder::Zlib(flate2::bufread::ZlibDecoder::new(packed)),
+            Compression::Bzip2 => MemberDecoder::Bzip2(bzip2::bufread::BzDecoder::new(packed)),
+            Compression::Xz => MemberDecoder::Xz(liblzma::bufread::XzDecoder::new(packed)),
             Compression::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(packed)?.single_frame();
                 decoder.window_log_max(31)?;
-                State::Zstd(decoder)
+                MemberDecoder::Zstd(decoder)
             }
         })
     }
@@ -77,27 +79,27 @@ impl Members {
     fn read_plain(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let length = match &mut self.state {
-                State::Gzip(member) => member.read(buffer)?,
-                State::Zlib(member) => member.read(buffer)?,
-                State::Bzip2(member) => member.read(buffer)?,
-                State::Xz(member) => member.read(buffer)?,
-                State::Zstd(member) => member.read(buffer)?,
-                State::Between(_) | State::Failed => 0,
+                MemberDecoder::Gzip(member) => member.read(buffer)?,
+                MemberDecoder::Zlib(member) => member.read(buffer)?,
+                MemberDecoder::Bzip2(member) => member.read(buffer)?,
+                MemberDecoder::Xz(member) => member.read(buffer)?,
+                MemberDecoder::Zstd(member) => member.read(buffer)?,
+                MemberDecoder::Between(_) | MemberDecoder::Failed => 0,
             };
             if length > 0 || buffer.is_empty() {
                 return Ok(length);
             }
-            let packed = match std::mem::replace(&mut self.state, State::Failed) {
-                State::Gzip(member) => member.into_inner(),
-                State::Zlib(member) => member.into_inner(),
-                State::Bzip2(member) => member.into_inner(),
-                State::Xz(member) => member.into_inner(),
-                State::Zstd(member) => member.finish(),
-                State::Between(packed) => packed,
-                State::Failed => return Err(io::Error::other("an earlier read failed")),
+            let packed = match std::mem::replace(&mut self.state, MemberDecoder::Failed) {
+                MemberDecoder::Gzip(member) => member.into_inner(),
+                MemberDecoder::Zlib(member) => member.into_inner(),
+                MemberDecoder::Bzip2(member) => member.into_inner(),
+                MemberDecoder::Xz(member) => member.into_inner(),
+                MemberDecoder::Zstd(member) => member.finish(),
+                MemberDecoder::Between(packed) => packed,
+                MemberDecoder::Failed => return Err(io::Error::other("an earlier read failed")),
             };
             self.state = self.next_member(packed)?;
-            if matches!(self.state, State::Between(_)) {
+            if matches!(self.state, MemberDecoder::Between(_)) {
                 return Ok(0);
             }
         }
@@ -108,7 +110,8 @@ impl Read for Members {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.read_plain(buffer).map_err(|error| {
             match error.get_ref().is_some_and(|cause| cause.is::<Error>()) {
-                // It came from reading the file, not from the decoder.
+                // The error came from reading the file and not from the decoder, so it does not mean that the data is
+                // damaged.
                 true => error,
                 false => damaged(&self.name, error).into(),
             }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::format::extension;
 pub use members::Members;
 
-/// The empty block that ends every BGZF file, up to the zeros that it ends in.
+/// The empty block that ends every BGZF file, without its trailing zeros.
 const BGZF_END: &[u8] = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0\x1b\0\x03";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,7 +48,8 @@ impl Compression {
         }
     }
 
-    /// Bytes that every member has near its start, and how far in. `None` if members cannot be searched for.
+    /// The signatures by which a member can be found, each with its offset from the member's start. `None` if this
+    /// compression has none.
     pub fn member_marks(self) -> Option<&'static [(&'static [u8], usize)]> {
         match self {
             Self::Gzip => Some(&[(b"\x1f\x8b\x08", 0)]),
@@ -69,7 +70,8 @@ pub fn damaged(name: &str, why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("{name} is damaged or cut short: {why}")).hint("copy or compress it again")
 }
 
-/// BGZF that is cut at the end of a block is valid gzip. Only its end marker tells.
+/// Refuses a BGZF file that lacks its end marker. A file that was cut short between two blocks is still valid gzip, so
+/// nothing else would show the loss.
 pub fn check_bgzf_end(start: &[u8], packed: &dyn ReadAt, name: &str) -> Result<()> {
     if !start.starts_with(&BGZF_END[..4]) || start.get(12..16) != Some(&BGZF_END[12..16]) {
         return Ok(());

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use marla_common::Result;
 
-use super::{Rules, Shape, Start};
+use super::{FileStart, Framing, Rules};
 use crate::npy::{Header, LONGEST_HEADER, MAGIC};
 use crate::scanner::Scanner;
 use crate::slice::Slice;
@@ -29,22 +29,22 @@ impl Rules for Npy {
         false
     }
 
-    fn examine(&self, start: &Start<'_>) -> Result<Option<Shape>> {
+    fn examine(&self, start: &FileStart<'_>) -> Result<Option<Framing>> {
         let header = match Header::parse(&start.bytes.to_vec(), start.name) {
-            Err(_) if !start.is_all && start.bytes.len() as u64 <= LONGEST_HEADER => return Ok(None),
+            Err(_) if !start.is_whole_file && start.bytes.len() as u64 <= LONGEST_HEADER => return Ok(None),
             header => header?,
         };
         let slice = header.data_size() / header.shape.first().map_or(1, |&rows| rows.max(1));
         let record_size = Some(slice.max(1));
-        Ok(Some(Shape { header: header.data_offset, line_end: None, record_size, ..Shape::default() }))
+        Ok(Some(Framing { header: header.data_offset, line_end: None, record_size, ..Framing::default() }))
     }
 
     fn check_end(&self, text: &mut Scanner) -> Result<()> {
-        Header::read(&*text.data, &text.name)?.ensure_nothing_follows(text.size, &text.name)
+        Header::read_single_array(&*text.data, &text.name).map(drop)
     }
 
     /// A valid .npy file of these slices, in the array's own order.
-    fn present(&self, text: &Scanner, records: Range<u64>) -> Result<Box<dyn Read>> {
+    fn run_input(&self, text: &Scanner, records: Range<u64>) -> Result<Box<dyn Read>> {
         let (mut header, data) = (Header::read(&*text.data, &text.name)?, text.data.clone());
         let (size, start, item) = (header.data_size(), header.data_offset, header.item_size);
         let Some(rows) = header.shape.first().copied().filter(|_| size > 0) else {

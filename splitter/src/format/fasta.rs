@@ -3,7 +3,7 @@
 use marla_common::Result;
 
 use super::Rules;
-use super::fastq::name_of_pair;
+use super::fastq::shared_name;
 use crate::scanner::Scanner;
 
 pub struct Fasta;
@@ -36,6 +36,6 @@ impl Rules for Fasta {
     }
 
     fn read_name<'a>(&self, line: &'a [u8]) -> Option<&'a [u8]> {
-        name_of_pair(line, b'>')
+        shared_name(line, b'>')
     }
 }

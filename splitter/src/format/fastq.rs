@@ -3,14 +3,15 @@
 use marla_common::text::BOM;
 use marla_common::{Error, Result};
 
-use super::{Format, Rules, Shape, Start};
+use super::{FileStart, Format, Framing, Rules};
 use crate::boundary::{LONGEST_RECORD, cut_short, record_before, too_long};
 use crate::scanner::Scanner;
 
 pub struct Fastq;
 
-/// The first word after `mark`, without the ending that tells two mates apart: `/1`, or SRA's `.1` after a spot's number.
-pub fn name_of_pair(line: &[u8], mark: u8) -> Option<&[u8]> {
+/// The name that a read shares with its mate. That is the first word after `mark`, without the ending that tells the
+/// mates apart: `/1`, or the `.1` that SRA puts after a spot's number.
+pub fn shared_name(line: &[u8], mark: u8) -> Option<&[u8]> {
     let line = line.strip_prefix(BOM).unwrap_or(line).strip_prefix(&[mark])?;
     let word = line.split(u8::is_ascii_whitespace).next()?;
     let is_spot = |name: &[u8]| name.iter().rfind(|byte| !byte.is_ascii_digit()) == Some(&b'.');
@@ -21,7 +22,7 @@ pub fn name_of_pair(line: &[u8], mark: u8) -> Option<&[u8]> {
     })
 }
 
-/// The start of the next line, and how many letters this one has.
+/// Returns the start of the next line, and this line's length without the white space at its end.
 fn measure(text: &mut Scanner, line: u64, limit: u64) -> Result<(u64, u64)> {
     let next = text.next_line(line, limit)?;
     let mut end = next;
@@ -53,11 +54,11 @@ impl Rules for Fastq {
             if bases.len() == quality.len() && bases.iter().all(|base| b"ACGTUNacgtun".contains(base)))
     }
 
-    fn examine(&self, start: &Start<'_>) -> Result<Option<Shape>> {
-        let Some(shape) = start.headed_by(|_| false) else { return Ok(None) };
-        let records = &start.bytes[shape.header as usize..];
+    fn examine(&self, start: &FileStart<'_>) -> Result<Option<Framing>> {
+        let Some(framing) = start.framing_with_header(|_| false) else { return Ok(None) };
+        let records = &start.bytes[framing.header as usize..];
         match records.strip_prefix(BOM).unwrap_or(records).trim_ascii_start().first() {
-            None | Some(b'@') => Ok(Some(shape)),
+            None | Some(b'@') => Ok(Some(framing)),
             _ => Err(Error::invalid(format!("{} is not FASTQ: it does not start with @", start.name))
                 .hint("say what it is with --format")),
         }
@@ -72,7 +73,8 @@ impl Rules for Fastq {
         for place in 1..5 {
             lines[place] = text.next_line(lines[place - 1], limit)?;
         }
-        // The lengths and the next name guard against records that are wrapped over more lines.
+        // In a record that is wrapped over more than four lines, a quality line could pass the tests for `@` and `+`.
+        // Comparing the lengths and looking for the next record's `@` rules that out.
         let is_last = skip_blanks(text, lines[4])? == text.size;
         let is_whole =
             is_last || lines[2] - lines[1] == lines[4] - lines[3] && text.byte(lines[4])? == Some(b'@');
@@ -109,12 +111,12 @@ impl Rules for Fastq {
     }
 
     fn read_name<'a>(&self, line: &'a [u8]) -> Option<&'a [u8]> {
-        name_of_pair(line, b'@')
+        shared_name(line, b'@')
     }
 
     fn check_end(&self, text: &mut Scanner) -> Result<()> {
         match text.trimmed_size()? {
-            end if end <= text.shape.header => Ok(()),
+            end if end <= text.framing.header => Ok(()),
             end => record_before(text, Format::FASTQ, end, LONGEST_RECORD).map(drop),
         }
     }

@@ -2,7 +2,7 @@
 
 use marla_common::Result;
 
-use super::{Rules, Shape, Start};
+use super::{FileStart, Framing, Rules};
 
 pub struct Files;
 
@@ -15,7 +15,7 @@ impl Rules for Files {
         false
     }
 
-    fn examine(&self, _: &Start<'_>) -> Result<Option<Shape>> {
-        Ok(Some(Shape { line_end: None, ..Shape::default() }))
+    fn examine(&self, _: &FileStart<'_>) -> Result<Option<Framing>> {
+        Ok(Some(Framing { line_end: None, ..Framing::default() }))
     }
 }

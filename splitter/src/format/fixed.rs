@@ -3,7 +3,7 @@
 use marla_common::text::grouped;
 use marla_common::{Error, Result};
 
-use super::{Rules, Shape, Start};
+use super::{FileStart, Framing, Rules};
 use crate::scanner::Scanner;
 
 pub struct Fixed;
@@ -17,12 +17,12 @@ impl Rules for Fixed {
         false
     }
 
-    fn examine(&self, start: &Start<'_>) -> Result<Option<Shape>> {
-        Ok(Some(Shape { line_end: None, record_size: start.format.record_size, ..Shape::default() }))
+    fn examine(&self, start: &FileStart<'_>) -> Result<Option<Framing>> {
+        Ok(Some(Framing { line_end: None, record_size: start.format.record_size, ..Framing::default() }))
     }
 
     fn check_end(&self, text: &mut Scanner) -> Result<()> {
-        let record = text.shape.record_size.unwrap_or(1);
+        let record = text.framing.record_size.unwrap_or(1);
         if text.size.is_multiple_of(record) {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! Plain lines: each is a record, and there is no header unless the user counts one off.
+//! Plain lines. Each is a record, and there is no header unless the user gives `--header-lines`.
 
 use super::Rules;
 

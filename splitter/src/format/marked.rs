@@ -3,21 +3,24 @@
 use marla_common::Result;
 use marla_common::text::BOM;
 
-use super::{Rules, Shape, Start};
+use super::{FileStart, Framing, Rules};
 use crate::boundary::{LONGEST_RECORD, cut_short};
 use crate::scanner::Scanner;
 
 pub struct Marked {
     name: &'static str,
     extensions: &'static [&'static str],
-    /// How a file of this format, and of no other, may start.
+    /// The first bytes by which a file is recognised. No other format starts with them.
     signatures: &'static [&'static str],
+    /// What a header line may start with.
     marks: &'static [&'static str],
     has_reads: bool,
-    /// Whether sequences may follow the records, after a line that every run which gets them must see.
+    /// Whether the records may be followed by an appendix of sequences, as after GFF's `##FASTA` line. The appendix is
+    /// never cut, since a run can make sense of it only after that line.
     has_appendix: bool,
-    /// Whether a last line without a line end lacks some of its fields, given how many the line before has.
-    is_cut: fn(&[&[u8]], usize) -> bool,
+    /// Whether the file's last line, which has no line end, is missing some fields. It gets that line's fields, and the
+    /// number of fields in the line before.
+    lacks_fields: fn(&[&[u8]], usize) -> bool,
 }
 
 pub const VCF: Marked = Marked {
@@ -27,7 +30,7 @@ pub const VCF: Marked = Marked {
     marks: &["#"],
     has_reads: false,
     has_appendix: false,
-    is_cut: |fields, before| fields.len() < before,
+    lacks_fields: |fields, before| fields.len() < before,
 };
 
 pub const SAM: Marked = Marked {
@@ -38,7 +41,7 @@ pub const SAM: Marked = Marked {
     has_reads: true,
     has_appendix: false,
     // The tenth and eleventh fields are the bases and their qualities.
-    is_cut: |fields, _| fields.len() < 11 || fields[10] != b"*" && fields[10].len() < fields[9].len(),
+    lacks_fields: |fields, _| fields.len() < 11 || fields[10] != b"*" && fields[10].len() < fields[9].len(),
 };
 
 pub const GFF: Marked = Marked {
@@ -48,8 +51,8 @@ pub const GFF: Marked = Marked {
     marks: &["#"],
     has_reads: false,
     has_appendix: true,
-    // A comment or a sequence has one field, and the ninth of a feature is optional.
-    is_cut: |fields, _| (2..8).contains(&fields.len()),
+    // A comment or a sequence has one field. A feature has nine, of which the last is optional.
+    lacks_fields: |fields, _| (2..8).contains(&fields.len()),
 };
 
 pub const BED: Marked = Marked {
@@ -59,7 +62,7 @@ pub const BED: Marked = Marked {
     marks: &["#", "track ", "browser ", "chrom\t", "Chrom\t", "chromosome\t", "chr\tstart"],
     has_reads: false,
     has_appendix: false,
-    is_cut: |fields, before| fields.len() < before.min(3),
+    lacks_fields: |fields, before| fields.len() < before.min(3),
 };
 
 fn starts_with_any(line: &[u8], starts: &[&str]) -> bool {
@@ -79,15 +82,16 @@ impl Rules for Marked {
         starts_with_any(start, self.signatures)
     }
 
-    fn examine(&self, start: &Start<'_>) -> Result<Option<Shape>> {
-        Ok(start.headed_by(|line| line.trim_ascii().is_empty() || starts_with_any(line, self.marks)))
+    fn examine(&self, start: &FileStart<'_>) -> Result<Option<Framing>> {
+        Ok(start
+            .framing_with_header(|line| line.trim_ascii().is_empty() || starts_with_any(line, self.marks)))
     }
 
     fn longest_record(&self) -> u64 {
         if self.has_appendix { u64::MAX } else { LONGEST_RECORD }
     }
 
-    /// No line of an appendix has fields.
+    /// A line without tabs belongs to the appendix, and so starts no record.
     fn starts_record(&self, text: &mut Scanner, line: u64) -> Result<bool> {
         if !self.has_appendix {
             return Ok(true);
@@ -105,7 +109,7 @@ impl Rules for Marked {
     }
 
     fn check_end(&self, text: &mut Scanner) -> Result<()> {
-        if text.size <= text.shape.header || text.trimmed_size()? + 1 < text.size {
+        if text.size <= text.framing.header || text.trimmed_size()? + 1 < text.size {
             return Ok(());
         }
         let limit = text.size.saturating_sub(LONGEST_RECORD);
@@ -114,7 +118,7 @@ impl Rules for Marked {
         let (line, line_before) = (text.bytes(last..text.size)?, text.bytes(before..last)?);
         let fields: Vec<_> = line.split(|&byte| byte == b'\t').collect();
         let is_record = !line.ends_with(b"\n") && !starts_with_any(&line, self.marks);
-        if is_record && (self.is_cut)(&fields, line_before.split(|&byte| byte == b'\t').count()) {
+        if is_record && (self.lacks_fields)(&fields, line_before.split(|&byte| byte == b'\t').count()) {
             return Err(cut_short(text, last, "lacks its last fields and its line end"));
         }
         Ok(())

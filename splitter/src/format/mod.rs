@@ -1,14 +1,10 @@
-//! The formats of inputs. Each is one file that implements `Rules`, and one entry in `FORMATS`.
+//! The record formats of inputs.
+//!
+//! To add one, implement `Rules` in a new file here, and add a line to `formats!` below. The help and the errors of
+//! `--format` follow from that list. `lines.rs` is the smallest example, and `fasta.rs` a typical one.
 
-mod array;
-mod fasta;
-mod fastq;
-mod files;
+// `fixed:N` takes a value, so it is not in the table of names.
 mod fixed;
-mod lines;
-mod marked;
-mod separated;
-mod table;
 
 use std::io::Read;
 use std::ops::{Deref, Range};
@@ -26,51 +22,63 @@ use crate::scanner::Scanner;
 use crate::slice::Slice;
 use crate::survey::Reading;
 
-/// Those that `--format` names. `fixed:N` and `--delimiter` also need a value.
-const FORMATS: [&dyn Rules; 13] = [
-    &lines::Lines,
-    &table::CSV,
-    &table::TSV,
-    &marked::VCF,
-    &marked::SAM,
-    &marked::GFF,
-    &marked::BED,
-    &fasta::Fasta,
-    &fastq::Fastq,
-    &separated::SDF,
-    &separated::GENBANK,
-    &array::Npy,
-    &files::Files,
-];
+/// Declares each listed file as a module, and collects the formats that it defines in `FORMATS`.
+///
+/// `cargo fmt` does not follow modules that a macro declares, so run `rustfmt --edition 2024` on these files yourself.
+macro_rules! formats {
+    ($($file:ident: $($rules:ident),+;)+) => {
+        $(mod $file;)+
 
-/// What the start of one file says about how to read the rest.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Shape {
-    /// How many bytes come before the first record. Every run gets them.
-    pub header: u64,
-    /// `None` if records are not made of lines.
-    pub line_end: Option<u8>,
-    /// What stands between a table's fields, or after each record of other text.
-    pub separator: Vec<u8>,
-    /// If all records have one size.
-    pub record_size: Option<u64>,
-    /// Why the header could not be told. No job starts with such a doubt.
-    #[serde(skip)]
-    pub doubt: Option<Error>,
+        /// The formats that `--format` names, in the order in which they are tried on a file's name and first bytes.
+        const FORMATS: &[&dyn Rules] = &[$($(&$file::$rules,)+)+];
+    };
 }
 
-impl Default for Shape {
+formats! {
+    lines: Lines;
+    table: CSV, TSV;
+    marked: VCF, SAM, GFF, BED;
+    fasta: Fasta;
+    fastq: Fastq;
+    separated: SDF, GENBANK;
+    array: Npy;
+    files: Files;
+}
+
+/// How one file is divided into a header and records, as learned from its first bytes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Framing {
+    /// How many bytes come before the first record. Every run gets them.
+    pub header: u64,
+    /// The byte that ends a line, or `None` if records are not made of lines.
+    pub line_end: Option<u8>,
+    /// In a table, the byte between fields. In delimited text, the text that ends each record.
+    pub separator: Vec<u8>,
+    /// The size of a record, if all have the same.
+    pub record_size: Option<u64>,
+    /// Set if the header could not be told from the data. The job then fails with this error before it starts.
+    #[serde(skip)]
+    pub header_error: Option<Error>,
+}
+
+impl Default for Framing {
     fn default() -> Self {
-        Self { header: 0, line_end: Some(b'\n'), separator: Vec::new(), record_size: None, doubt: None }
+        Self {
+            header: 0,
+            line_end: Some(b'\n'),
+            separator: Vec::new(),
+            record_size: None,
+            header_error: None,
+        }
     }
 }
 
 /// The first bytes of a file, unpacked.
-pub struct Start<'a> {
+pub struct FileStart<'a> {
     pub bytes: &'a [u8],
-    /// Whether the file has no more.
-    pub is_all: bool,
+    /// Whether `bytes` is the whole file.
+    pub is_whole_file: bool,
     /// Whether the file is larger than a chunk, so that a wrong header would change what runs get.
     pub will_be_cut: bool,
     pub name: &'a str,
@@ -78,17 +86,18 @@ pub struct Start<'a> {
     pub reading: &'a Reading,
 }
 
-impl Start<'_> {
-    /// The shape of text whose header is the first lines that `belongs` takes, unless the user has given their number.
-    fn headed_by(&self, belongs: impl Fn(&[u8]) -> bool) -> Option<Shape> {
+impl FileStart<'_> {
+    /// The framing of a text file whose header is its first lines for which `belongs` is true. If the user has given
+    /// the number of header lines, that wins. Returns `None` if more bytes are needed to tell.
+    fn framing_with_header(&self, belongs: impl Fn(&[u8]) -> bool) -> Option<Framing> {
         let is_header = |(number, line): &(u64, &[u8])| {
             self.reading.header_lines.map_or_else(|| belongs(line), |count| *number < count)
         };
         let lines = (0..).zip(self.bytes.split_inclusive(|&byte| byte == b'\n'));
         let header: usize = lines.take_while(is_header).map(|(_, line)| line.len()).sum();
         // A line that the sample cuts off could still turn out to be part of the header.
-        let is_sure = self.is_all || self.bytes.len() - header >= 16;
-        is_sure.then(|| Shape { header: header as u64, ..Shape::default() })
+        let is_sure = self.is_whole_file || self.bytes.len() - header >= 16;
+        is_sure.then(|| Framing { header: header as u64, ..Framing::default() })
     }
 }
 
@@ -109,13 +118,14 @@ pub trait Rules: Sync {
         true
     }
 
-    /// Finds the header, and refuses a file of another format. `None` asks for a longer start.
-    fn examine(&self, start: &Start<'_>) -> Result<Option<Shape>> {
-        Ok(start.headed_by(|_| false))
+    /// Finds the header, and refuses a file of another format. Returning `None` asks to be called again with more
+    /// bytes.
+    fn examine(&self, start: &FileStart<'_>) -> Result<Option<Framing>> {
+        Ok(start.framing_with_header(|_| false))
     }
 
-    /// Whether records can be told only by reading from the start of the file.
-    fn needs_index(&self, _shape: &Shape) -> bool {
+    /// Whether the start of a record can be found only by reading the file from its beginning.
+    fn needs_index(&self, _shape: &Framing) -> bool {
         false
     }
 
@@ -128,7 +138,7 @@ pub trait Rules: Sync {
         Ok(true)
     }
 
-    /// The first record that surely starts in `offset..limit`, or else `limit`. `offset` is above 0.
+    /// The offset of the first record that surely starts in `offset..limit`, or else `limit`. `offset` must be above 0.
     fn next_start(&self, text: &mut Scanner, offset: u64, limit: u64) -> Result<u64> {
         let mut line = text.next_line(offset - 1, limit)?;
         while line < limit && !self.starts_record(text, line)? {
@@ -137,16 +147,22 @@ pub trait Rules: Sync {
         Ok(line)
     }
 
-    /// The end of the record that starts at `start`.
+    /// The end of the record that starts at `start`, or `limit` if it does not end before.
+    fn find_record_end(&self, text: &mut Scanner, start: u64, limit: u64) -> Result<u64> {
+        self.next_start(text, start + 1, limit)
+    }
+
+    /// The end of the record that starts at `start`. Fails if the record is too long or malformed.
     fn record_end(&self, text: &mut Scanner, start: u64) -> Result<u64> {
         let limit = text.size.min(start.saturating_add(self.longest_record()));
-        match self.next_start(text, start + 1, limit)? {
+        match self.find_record_end(text, start, limit)? {
             end if end == limit && limit < text.size => Err(too_long(&text.name, start)),
             end => Ok(end),
         }
     }
 
-    /// Whether records are reads. Neighbours with one name stay together, and a program may well print a header for them.
+    /// Whether records are sequencing reads. If so, neighbours with the same name stay in one chunk, and marla expects
+    /// that a program may print a header for them.
     fn has_reads(&self) -> bool {
         false
     }
@@ -161,33 +177,43 @@ pub trait Rules: Sync {
         Ok(())
     }
 
-    /// What a run gets for these records.
-    fn present(&self, text: &Scanner, records: Range<u64>) -> Result<Box<dyn Read>> {
-        let data: Arc<dyn ReadAt> = text.data.clone();
-        Ok(Box::new(Slice::of_many(data, [0..text.shape.header, records].into_iter())))
+    /// For a format that needs an index: whether the file could be cut short in a way that `check_end` cannot see, and
+    /// that only reading every record would show. Saying no spares a small file that extra read.
+    fn may_hide_a_bad_end(&self, _text: &mut Scanner) -> Result<bool> {
+        Ok(true)
     }
 
-    /// Whether what a program prints for no records may be a header that every run's output repeats.
-    fn may_head_outputs(&self, shape: &Shape) -> bool {
-        self.is_text() && shape.header > 0 || self.has_reads()
+    /// The bytes that a run gets on stdin for these records: by default the header, and then the records.
+    fn run_input(&self, text: &Scanner, records: Range<u64>) -> Result<Box<dyn Read>> {
+        let data: Arc<dyn ReadAt> = text.data.clone();
+        Ok(Box::new(Slice::of_many(data, [0..text.framing.header, records].into_iter())))
+    }
+
+    /// Whether a program that reads this file may start each run's output with a header, which must then be kept only
+    /// once.
+    fn may_head_outputs(&self, framing: &Framing) -> bool {
+        self.is_text() && framing.header > 0 || self.has_reads()
     }
 }
 
+/// A record format. It dereferences to its `Rules`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(into = "Stored", try_from = "Stored")]
+#[serde(into = "StoredFormat", try_from = "StoredFormat")]
 pub struct Format {
     rules: &'static dyn Rules,
     /// The N of `fixed:N`.
     record_size: Option<u64>,
 }
 
+/// How a `Format` is written in a job directory.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-enum Stored {
+enum StoredFormat {
     Named(String),
     Fixed { fixed: u64 },
 }
 
+/// The file's extension in lower case, or an empty string.
 pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
@@ -210,16 +236,22 @@ impl Format {
         Self { rules: &fixed::Fixed, record_size: Some(record_size) }
     }
 
-    /// Looks past a compression's extension: `reads.fq.gz` is FASTQ.
+    /// The names that `--format` takes, apart from `fixed:BYTES`, as a list for help and error messages.
+    pub fn listed_names() -> String {
+        FORMATS.iter().map(|rules| rules.name()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The format that a file's extension stands for. It looks past a compression's extension: `reads.fq.gz` is FASTQ.
     pub fn of_name(path: &Path) -> Option<Self> {
         let plain =
             if Compression::of_name(path).is_some() { path.with_extension("") } else { path.to_owned() };
         let extension = extension(&plain);
-        FORMATS.into_iter().find(|rules| rules.extensions().contains(&extension.as_str())).map(Self::of)
+        FORMATS.iter().copied().find(|rules| rules.extensions().contains(&extension.as_str())).map(Self::of)
     }
 
+    /// The format that a file's first bytes surely belong to.
     pub fn of_start(start: &[u8]) -> Option<Self> {
-        FORMATS.into_iter().find(|rules| rules.recognises(start)).map(Self::of)
+        FORMATS.iter().copied().find(|rules| rules.recognises(start)).map(Self::of)
     }
 }
 
@@ -243,27 +275,27 @@ impl FromStr for Format {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.to_ascii_lowercase();
         let size = text.strip_prefix("fixed:").and_then(|size| size.parse().ok()).filter(|&size| size > 0);
-        let named = FORMATS.into_iter().find(|rules| rules.name() == text).map(Self::of);
+        let named = FORMATS.iter().copied().find(|rules| rules.name() == text).map(Self::of);
         named
             .or(size.map(Self::fixed))
-            .ok_or_else(|| format!("the formats are {} and fixed:BYTES", FORMATS.map(Rules::name).join(", ")))
+            .ok_or_else(|| format!("the formats are {} and fixed:BYTES", Self::listed_names()))
     }
 }
 
-impl From<Format> for Stored {
+impl From<Format> for StoredFormat {
     fn from(format: Format) -> Self {
         format.record_size.map_or_else(|| Self::Named(format.name().into()), |fixed| Self::Fixed { fixed })
     }
 }
 
-impl TryFrom<Stored> for Format {
+impl TryFrom<StoredFormat> for Format {
     type Error = String;
 
-    fn try_from(stored: Stored) -> Result<Self, String> {
+    fn try_from(stored: StoredFormat) -> Result<Self, String> {
         match stored {
-            Stored::Fixed { fixed } => Ok(Self::fixed(fixed)),
-            Stored::Named(name) if name == Self::DELIMITED.name() => Ok(Self::DELIMITED),
-            Stored::Named(name) => name.parse(),
+            StoredFormat::Fixed { fixed } => Ok(Self::fixed(fixed)),
+            StoredFormat::Named(name) if name == Self::DELIMITED.name() => Ok(Self::DELIMITED),
+            StoredFormat::Named(name) => name.parse(),
         }
     }
 }

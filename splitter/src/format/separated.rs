@@ -3,16 +3,16 @@
 use marla_common::{Error, Result};
 use memchr::memmem;
 
-use super::{Format, Rules, Shape, Start};
+use super::{FileStart, Format, Framing, Rules};
 use crate::boundary::cut_short;
 use crate::scanner::Scanner;
 
 pub struct Separated {
     name: &'static str,
     extensions: &'static [&'static str],
-    /// The line that ends each record. Without one, the user says what does.
+    /// The line that ends each record. If `None`, the user gives the delimiter.
     last_line: Option<&'static str>,
-    /// How a whole file may end.
+    /// The texts that a complete file may end with. A file that ends otherwise has been cut short.
     endings: &'static [&'static str],
 }
 
@@ -28,7 +28,7 @@ pub const GENBANK: Separated = Separated {
 };
 
 /// The user may have taken `--delimiter` for the separator of a table's fields, as `cut` and `sort` would.
-fn refuse_field_separator(start: &Start<'_>, delimiter: &[u8]) -> Result<()> {
+fn refuse_field_separator(start: &FileStart<'_>, delimiter: &[u8]) -> Result<()> {
     let is_table =
         Format::of_name(start.name.as_ref()).is_some_and(|format| ["csv", "tsv"].contains(&format.name()));
     if is_table && !start.reading.is_for_hadoop && matches!(delimiter, b"," | b";" | b"|" | b"\t") {
@@ -50,33 +50,34 @@ impl Rules for Separated {
         self.extensions
     }
 
-    fn examine(&self, start: &Start<'_>) -> Result<Option<Shape>> {
+    fn examine(&self, start: &FileStart<'_>) -> Result<Option<Framing>> {
         let line_end = if memmem::find(start.bytes, b"\r\n").is_some() { "\r\n" } else { "\n" };
         let (separator, line_end) = match self.last_line {
             Some(line) => (format!("\n{line}{line_end}").into_bytes(), Some(b'\n')),
             None => (start.reading.delimiter.clone(), None),
         };
         refuse_field_separator(start, &separator)?;
-        Ok(start.headed_by(|_| false).map(|shape| Shape { separator, line_end, ..shape }))
+        Ok(start.framing_with_header(|_| false).map(|framing| Framing { separator, line_end, ..framing }))
     }
 
     /// In `a\n\n\nb`, only reading from the start tells which two of the three line ends are the delimiter `\n\n`.
-    fn needs_index(&self, Shape { separator, .. }: &Shape) -> bool {
+    fn needs_index(&self, Framing { separator, .. }: &Framing) -> bool {
         self.last_line.is_none()
             && (1..separator.len()).any(|length| separator.ends_with(&separator[..length]))
     }
 
     fn next_start(&self, text: &mut Scanner, offset: u64, limit: u64) -> Result<u64> {
-        let from = offset.saturating_sub(text.shape.separator.len() as u64).max(text.shape.header);
+        let from = offset.saturating_sub(text.framing.separator.len() as u64).max(text.framing.header);
         after_delimiter(text, from, limit)
     }
 
-    fn record_end(&self, text: &mut Scanner, start: u64) -> Result<u64> {
-        let limit = text.size.min(start + self.longest_record());
-        match after_delimiter(text, start, limit)? {
-            end if end == limit && limit < text.size => Err(crate::boundary::too_long(&text.name, start)),
-            end => Ok(end),
-        }
+    /// A search that started before `start` could find a match that overlaps the previous record's delimiter.
+    fn find_record_end(&self, text: &mut Scanner, start: u64, limit: u64) -> Result<u64> {
+        after_delimiter(text, start, limit)
+    }
+
+    fn may_hide_a_bad_end(&self, _: &mut Scanner) -> Result<bool> {
+        Ok(false)
     }
 
     fn check_end(&self, text: &mut Scanner) -> Result<()> {
@@ -92,7 +93,7 @@ impl Rules for Separated {
 
 /// The end of the first delimiter that starts at `from` or later, or else `limit`.
 fn after_delimiter(text: &mut Scanner, mut from: u64, limit: u64) -> Result<u64> {
-    let separator = text.shape.separator.clone();
+    let separator = text.framing.separator.clone();
     let length = separator.len() as u64;
     while from < limit {
         let bytes = text.at(from)?;
@@ -100,7 +101,7 @@ fn after_delimiter(text: &mut Scanner, mut from: u64, limit: u64) -> Result<u64>
         if let Some(found) = memmem::find(bytes, &separator) {
             return Ok(limit.min(from + found as u64 + length));
         }
-        // It may lie across the end of what was read.
+        // A delimiter may straddle the end of the window.
         let seam = from.max(end.saturating_sub(length));
         if let Some(found) = memmem::find(&text.bytes(seam..end + length)?, &separator) {
             return Ok(limit.min(seam + found as u64 + length));

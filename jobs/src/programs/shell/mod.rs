@@ -23,13 +23,14 @@ pub fn bash() -> Command {
     command
 }
 
+/// A user's shell command, rewritten so that it reports failures in its pipelines.
 pub struct Script {
     pub shown: String,
     guarded: Guarded,
 }
 
 /// A command of a pipeline that has failed.
-pub struct Report {
+pub struct PipelineFailure {
     command: usize,
     pub status: i32,
 }
@@ -45,26 +46,30 @@ impl Script {
         command
     }
 
-    pub fn text_of(&self, report: &Report) -> &str {
+    pub fn text_of(&self, report: &PipelineFailure) -> &str {
         self.guarded.commands.get(report.command).map_or("", String::as_str)
     }
 }
 
-/// Takes the reports out of some stderr, and gives the rest to `keep`. A report is written at once and a pipe is read
-/// whole, so none is ever cut in two.
-pub fn take_reports(mut stderr: &[u8], reports: &mut Vec<Report>, mut keep: impl FnMut(&[u8])) {
+/// Takes the guard's failure reports out of a part of stderr, and gives the rest to `keep`. A report is never split
+/// between two parts, because it is written in one call and the pipe is emptied at each read.
+pub fn take_failure_reports(
+    mut stderr: &[u8],
+    reports: &mut Vec<PipelineFailure>,
+    mut keep: impl FnMut(&[u8]),
+) {
     const MOST_KEPT: usize = 100;
     while let Some(start) = memchr::memmem::find(stderr, REPORT) {
         keep(&stderr[..start]);
         let mut lines = stderr[start + REPORT.len()..].splitn(2, |&byte| byte == b'\n');
         let fields = lines.next().and_then(|line| str::from_utf8(line).ok()?.split_once(' '));
         let report = fields.and_then(|(command, status)| {
-            Some(Report { command: command.parse().ok()?, status: status.parse().ok()? })
+            Some(PipelineFailure { command: command.parse().ok()?, status: status.parse().ok()? })
         });
-        let is_news = |report: &Report| {
+        let is_new = |report: &PipelineFailure| {
             reports.len() < MOST_KEPT && reports.iter().all(|known| known.status != report.status)
         };
-        reports.extend(report.filter(is_news));
+        reports.extend(report.filter(is_new));
         stderr = lines.next().unwrap_or_default();
     }
     keep(stderr);
@@ -74,13 +79,14 @@ pub fn take_reports(mut stderr: &[u8], reports: &mut Vec<Report>, mut keep: impl
 mod tests {
     use super::*;
 
-    /// Its output, and the first command that failed; the whole script if only its status says so.
+    /// Returns the script's output, and the first command that failed. If only the exit status shows a failure, the
+    /// whole script stands for that command.
     fn run(text: &str) -> (String, Option<String>) {
         let (script, folder, mut reports) =
             (Script::new(&OsText::new(text)), tempfile::tempdir().unwrap(), Vec::new());
         assert!(outline::outline(text.as_bytes()).is_some(), "{text}");
         let ended = script.command().current_dir(&folder).output().unwrap();
-        take_reports(&ended.stderr, &mut reports, |_| {});
+        take_failure_reports(&ended.stderr, &mut reports, |_| {});
         let failed = reports
             .first()
             .map(|report| script.text_of(report))

@@ -1,11 +1,12 @@
-//! Where a bash script's pipelines and their commands lie.
+//! Finds where a bash script's pipelines and their commands begin and end.
 //!
-//! This is no validating parser: bash has already accepted the script. It only has to agree with bash on where each
-//! command begins and ends, to the byte, which the parsing crates do not tell for commands with redirections.
+//! This parser need not validate anything, since bash has already accepted the script. But it must agree with bash to
+//! the byte on where each command ends. The crates that parse shell do not give that for commands with redirections.
 
 use std::ops::Range;
 
-/// Deeper nesting than any command has; the bound protects the stack.
+/// The deepest nesting that is followed. No real command comes near it, and it keeps the parser from overflowing the
+/// stack.
 const DEEPEST: u32 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,14 +20,14 @@ pub enum Operator {
 #[derive(Debug)]
 pub struct Pipeline {
     pub is_negated: bool,
-    pub commands: Vec<Command>,
-    /// What follows it, and where that starts.
+    pub commands: Vec<ShellCommand>,
+    /// The operator that follows the pipeline, and its offset.
     pub then: (Operator, usize),
 }
 
-/// What a list of pipelines is to the command that holds it.
+/// The role of a list of pipelines that is nested in a command.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Part {
+pub enum NestedRole {
     /// Its status is tested, as after `if` or `while`.
     Condition,
     /// Its status may become the command's.
@@ -38,14 +39,15 @@ pub enum Part {
 }
 
 #[derive(Debug, Default)]
-pub struct Command {
+pub struct ShellCommand {
     pub span: Range<usize>,
-    /// Those of a simple command, from its name on.
+    /// The words of a simple command, from its name on. A compound command has none, except for `[[`.
     pub words: Vec<Range<usize>>,
-    pub parts: Vec<(Part, Range<usize>, Vec<Pipeline>)>,
+    /// The lists of pipelines that are nested in it, each with its role and its place in the script.
+    pub parts: Vec<(NestedRole, Range<usize>, Vec<Pipeline>)>,
 }
 
-struct Reader<'a> {
+struct OutlineParser<'a> {
     text: &'a [u8],
     at: usize,
     /// The words that end the here-documents which begin on the next line.
@@ -55,7 +57,7 @@ struct Reader<'a> {
 
 /// `None` if the script has syntax that is not known here.
 pub fn outline(script: &[u8]) -> Option<Vec<Pipeline>> {
-    let mut reader = Reader { text: script, at: 0, here_documents: Vec::new(), depth: 0 };
+    let mut reader = OutlineParser { text: script, at: 0, here_documents: Vec::new(), depth: 0 };
     reader.list().filter(|_| reader.at == script.len())
 }
 
@@ -63,7 +65,7 @@ fn ends_word(byte: u8) -> bool {
     b" \t\n|&;<>()".contains(&byte)
 }
 
-impl Reader<'_> {
+impl OutlineParser<'_> {
     fn rest(&self) -> &[u8] {
         self.text.get(self.at..).unwrap_or_default()
     }
@@ -112,7 +114,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Up to whatever closes the command that holds it.
+    /// Reads pipelines up to the word or bracket that closes the enclosing command, or to the end of the script.
     fn list(&mut self) -> Option<Vec<Pipeline>> {
         self.depth = Some(self.depth + 1).filter(|&depth| depth < DEEPEST)?;
         let mut pipelines = Vec::new();
@@ -163,19 +165,19 @@ impl Reader<'_> {
         Some(Pipeline { is_negated, commands, then: (operator, place) })
     }
 
-    fn part(&mut self, command: &mut Command, part: Part) -> Option<()> {
+    fn part(&mut self, command: &mut ShellCommand, part: NestedRole) -> Option<()> {
         let start = self.at;
         let list = self.list()?;
         command.parts.push((part, start..self.at, list));
         Some(())
     }
 
-    fn part_until(&mut self, command: &mut Command, part: Part, closer: &str) -> Option<()> {
+    fn part_until(&mut self, command: &mut ShellCommand, part: NestedRole, closer: &str) -> Option<()> {
         self.part(command, part).filter(|()| self.take(closer))
     }
 
-    fn command(&mut self) -> Option<Command> {
-        let mut command = Command { span: self.at..self.at, ..Command::default() };
+    fn command(&mut self) -> Option<ShellCommand> {
+        let mut command = ShellCommand { span: self.at..self.at, ..ShellCommand::default() };
         let is_compound = self.compound(&mut command)?;
         loop {
             command.span.end = self.at;
@@ -197,8 +199,8 @@ impl Reader<'_> {
         }
     }
 
-    /// From after its name.
-    fn function(&mut self, mut command: Command) -> Option<Command> {
+    /// Reads the rest of a function's definition, after its name.
+    fn function(&mut self, mut command: ShellCommand) -> Option<ShellCommand> {
         if self.take("(") {
             self.skip_blanks();
             self.take(")");
@@ -209,39 +211,39 @@ impl Reader<'_> {
         command.span.end = body.span.end;
         let list =
             vec![Pipeline { is_negated: false, then: (Operator::Sequence, self.at), commands: vec![body] }];
-        command.parts.push((Part::Called, 0..0, list));
+        command.parts.push((NestedRole::Called, 0..0, list));
         Some(command)
     }
 
     /// Reads a compound command without its redirections, if one begins here.
-    fn compound(&mut self, command: &mut Command) -> Option<bool> {
+    fn compound(&mut self, command: &mut ShellCommand) -> Option<bool> {
         if self.rest().starts_with(b"((") {
             self.parentheses(command)?;
         } else if self.take("(") {
-            self.part_until(command, Part::Body, ")")?;
+            self.part_until(command, NestedRole::Body, ")")?;
         } else if self.take_keyword("{") {
-            self.part_until(command, Part::Body, "}")?;
+            self.part_until(command, NestedRole::Body, "}")?;
         } else if self.take_keyword("[[") {
             command.words.push(self.at - 2..self.at);
             self.words_until(command, "]]")?;
         } else if self.take_keyword("if") {
             loop {
-                self.part_until(command, Part::Condition, "then")?;
-                self.part(command, Part::Body)?;
+                self.part_until(command, NestedRole::Condition, "then")?;
+                self.part(command, NestedRole::Body)?;
                 if !self.take("elif") {
                     break;
                 }
             }
             if self.take("else") {
-                self.part(command, Part::Body)?;
+                self.part(command, NestedRole::Body)?;
             }
             self.take("fi").then_some(())?;
         } else if self.take_keyword("while") || self.take_keyword("until") {
-            self.part_until(command, Part::Condition, "do")?;
-            self.part_until(command, Part::Body, "done")?;
+            self.part_until(command, NestedRole::Condition, "do")?;
+            self.part_until(command, NestedRole::Body, "done")?;
         } else if self.take_keyword("for") || self.take_keyword("select") {
             self.words_until(command, "do")?;
-            self.part_until(command, Part::Body, "done")?;
+            self.part_until(command, NestedRole::Body, "done")?;
         } else if self.take_keyword("case") {
             self.case(command)?;
         } else if self.take_keyword("function") {
@@ -256,7 +258,7 @@ impl Reader<'_> {
         Some(true)
     }
 
-    fn case(&mut self, command: &mut Command) -> Option<()> {
+    fn case(&mut self, command: &mut ShellCommand) -> Option<()> {
         self.words_until(command, "in")?;
         loop {
             self.skip_lines();
@@ -266,20 +268,20 @@ impl Reader<'_> {
             while !self.take(")") {
                 self.word_or_byte(command)?;
             }
-            self.part(command, Part::Body)?;
+            self.part(command, NestedRole::Body)?;
             let _ = self.take(";;&") || self.take(";;") || self.take(";&");
         }
     }
 
-    fn word_or_byte(&mut self, command: &mut Command) -> Option<()> {
+    fn word_or_byte(&mut self, command: &mut ShellCommand) -> Option<()> {
         self.rest().first()?;
         let is_operator = self.word(command)?.is_empty();
         self.at += usize::from(is_operator);
         Some(())
     }
 
-    /// Passes words and operators alike, and then `keyword`.
-    fn words_until(&mut self, command: &mut Command, keyword: &str) -> Option<()> {
+    /// Skips words and operators up to and including `keyword`.
+    fn words_until(&mut self, command: &mut ShellCommand, keyword: &str) -> Option<()> {
         loop {
             self.skip_lines();
             if self.take_keyword(keyword) {
@@ -289,8 +291,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Returns whether one begins here.
-    fn redirection(&mut self, command: &mut Command) -> Option<bool> {
+    /// Reads a redirection if one begins here, and returns whether it did.
+    fn redirection(&mut self, command: &mut ShellCommand) -> Option<bool> {
         if matches!(self.rest(), [b'<' | b'>', b'(', ..]) {
             return Some(false);
         }
@@ -307,8 +309,8 @@ impl Reader<'_> {
         Some(true)
     }
 
-    /// Empty at an operator.
-    fn word(&mut self, command: &mut Command) -> Option<Range<usize>> {
+    /// Reads one word, and returns its place. The range is empty if an operator comes next.
+    fn word(&mut self, command: &mut ShellCommand) -> Option<Range<usize>> {
         let start = self.at;
         while let Some(&byte) = self.rest().first() {
             let follows = |bytes: &[u8]| self.at > start && bytes.contains(&self.text[self.at - 1]);
@@ -316,7 +318,7 @@ impl Reader<'_> {
             if byte == b'(' && follows(b"=@?*+!") {
                 self.parentheses(command)?;
             } else if self.take("<(") || self.take(">(") {
-                self.part_until(command, Part::Substituted, ")")?;
+                self.part_until(command, NestedRole::Substituted, ")")?;
             } else if ends_word(byte) {
                 break;
             } else {
@@ -326,7 +328,7 @@ impl Reader<'_> {
         Some(start..self.at)
     }
 
-    fn quoted_or_byte(&mut self, command: &mut Command) -> Option<()> {
+    fn quoted_or_byte(&mut self, command: &mut ShellCommand) -> Option<()> {
         if self.take("$'") {
             self.escaped_until("'")
         } else if self.take("'") {
@@ -349,13 +351,13 @@ impl Reader<'_> {
         Some(())
     }
 
-    fn expansion_or_byte(&mut self, command: &mut Command) -> Option<()> {
+    fn expansion_or_byte(&mut self, command: &mut ShellCommand) -> Option<()> {
         self.depth = Some(self.depth + 1).filter(|&depth| depth < DEEPEST)?;
         if self.rest().starts_with(b"$((") {
             self.at += 1;
             self.parentheses(command)?;
         } else if self.take("$(") {
-            self.part_until(command, Part::Called, ")")?;
+            self.part_until(command, NestedRole::Called, ")")?;
         } else if self.take("${") {
             while !self.take("}") {
                 self.quoted_or_byte(command)?;
@@ -365,13 +367,13 @@ impl Reader<'_> {
             self.escaped_until("`")?;
             // Backslashes mean something else between backticks, so such a command is left as it is.
             if !self.text[start..self.at].contains(&b'\\') {
-                let mut inner = Reader {
+                let mut inner = OutlineParser {
                     text: &self.text[..self.at - 1],
                     at: start,
                     here_documents: Vec::new(),
                     ..*self
                 };
-                inner.part(command, Part::Called)?;
+                inner.part(command, NestedRole::Called)?;
             }
         } else {
             let length = if *self.rest().first()? == b'\\' { 2 } else { 1 };
@@ -381,8 +383,8 @@ impl Reader<'_> {
         Some(())
     }
 
-    /// From an opening parenthesis to after its partner.
-    fn parentheses(&mut self, command: &mut Command) -> Option<()> {
+    /// Skips from an opening parenthesis to just after the one that closes it.
+    fn parentheses(&mut self, command: &mut ShellCommand) -> Option<()> {
         let mut open = 0;
         loop {
             if self.take("(") {

@@ -6,7 +6,7 @@ mod rows;
 use marla_common::Result;
 use marla_common::text::BOM;
 
-use super::{Rules, Shape, Start};
+use super::{FileStart, Framing, Rules};
 use crate::boundary::{LONGEST_RECORD, cut_short, too_long};
 use crate::scanner::Scanner;
 
@@ -26,9 +26,11 @@ fn opens_field(before: &[u8], separator: u8) -> bool {
     before.iter().rfind(|&&byte| byte != b' ').is_none_or(|&last| last == separator)
 }
 
-/// The length of the row that `bytes` start with; or else whether they end inside quotes.
+/// The length of the row that `bytes` start with. If the row does not end within `bytes`, the error says whether they
+/// end inside quotes.
 ///
-/// csv-core would give the same for clean files, but it looks at every byte, and takes no quote after a space.
+/// csv-core would give the same for clean files. But it looks at every byte, which is slower, and it does not accept a
+/// quote after a space.
 #[inline]
 fn row_length(bytes: &[u8], separator: u8, line_end: u8) -> Result<usize, bool> {
     let (mut is_quoted, mut after_closing) = (false, None);
@@ -49,9 +51,9 @@ fn row_length(bytes: &[u8], separator: u8, line_end: u8) -> Result<usize, bool> 
 /// The end of the row that starts at `row`; `None` if a quote in it is still open at `limit`.
 #[inline]
 fn row_end(text: &mut Scanner, row: u64, limit: u64) -> Result<Option<u64>> {
-    let (separator, line_end) = (text.shape.separator[0], text.shape.line_end.unwrap_or(b'\n'));
+    let (separator, line_end) = (text.framing.separator[0], text.framing.line_end.unwrap_or(b'\n'));
     let (mut length, mut whole) = (row_length(text.at(row)?, separator, line_end), Vec::new());
-    // It reaches beyond what has been read.
+    // The row reaches beyond the scanner's window, so gather more of it and try again.
     while length.is_err() && row + (whole.len() as u64) < limit {
         let from = row + whole.len() as u64;
         text.append(from..limit.min(from + whole.len().max(1024) as u64), &mut whole)?;
@@ -69,18 +71,23 @@ impl Rules for Table {
         self.extensions
     }
 
-    fn examine(&self, start: &Start<'_>) -> Result<Option<Shape>> {
-        let Some(sample) = rows::Sample::of(start, self.is_tabbed)? else { return Ok(None) };
+    fn examine(&self, start: &FileStart<'_>) -> Result<Option<Framing>> {
+        let Some(sample) = rows::FirstRows::of(start, self.is_tabbed)? else { return Ok(None) };
         let found = || header::count_rows(&sample, self.is_tabbed).map(|count| count as u64);
-        let (header, doubt) = match start.reading.header_lines.map_or_else(found, Ok) {
+        let (header, header_error) = match start.reading.header_lines.map_or_else(found, Ok) {
             Ok(count) => (sample.end_of_rows(count), None),
             Err(doubt) => (0, start.will_be_cut.then(|| doubt.error(&sample, start.name))),
         };
-        Ok(Some(Shape { header, doubt, ..sample.shape }))
+        Ok(Some(Framing { header, header_error, ..sample.framing }))
     }
 
-    fn needs_index(&self, _: &Shape) -> bool {
+    fn needs_index(&self, _: &Framing) -> bool {
         true
+    }
+
+    /// An open quote is an error only in a CSV file that lacks its last line end.
+    fn may_hide_a_bad_end(&self, text: &mut Scanner) -> Result<bool> {
+        Ok(!self.is_tabbed && text.byte(text.size.saturating_sub(1))? != text.framing.line_end)
     }
 
     fn record_end(&self, text: &mut Scanner, start: u64) -> Result<u64> {
@@ -88,8 +95,9 @@ impl Rules for Table {
         let end = match row_end(text, start, limit)? {
             Some(end) => end,
             None if self.is_tabbed => text.next_line(start, limit)?,
-            // A file that ends as any other does has a stray quote, which is for its program to judge.
-            None if limit == text.size && text.byte(limit - 1)? != text.shape.line_end => {
+            // A quote is still open at the end of the file. If the last line end is missing too, the file has been cut
+            // short. If not, the quote is a stray one, and the user's program may judge it.
+            None if limit == text.size && text.byte(limit - 1)? != text.framing.line_end => {
                 return Err(cut_short(text, start, "opens a quote that is never closed"));
             }
             None => limit,

@@ -9,15 +9,15 @@ use marla_common::Result;
 use marla_common::text::BOM;
 
 use super::row_end;
-use crate::format::{Shape, Start};
+use crate::format::{FileStart, Framing};
 use crate::scanner::Scanner;
 
-/// Rows of data that are looked at, below any comments.
+/// How many rows are sampled, not counting comments.
 const SAMPLED_ROWS: u64 = 100;
-/// Where rows are so long that this many bytes hold fewer, `FEWEST_ROWS` will do.
+/// Once the sample has this many bytes, `FEWEST_ROWS` rows are enough. That bounds the reading of a very wide table.
 const SAMPLED_BYTES: usize = 1 << 20;
 const FEWEST_ROWS: u64 = 3;
-/// Of two that fit equally well, the earlier is the less likely to stand inside a field.
+/// If two separators fit a file equally well, the earlier one wins, because it is less likely to occur inside a field.
 const SEPARATORS: [u8; 4] = [b'\t', b';', b',', b'|'];
 
 pub struct Row {
@@ -37,14 +37,16 @@ impl Row {
     }
 }
 
-pub struct Sample {
-    pub shape: Shape,
+pub struct FirstRows {
+    pub framing: Framing,
     pub rows: Vec<Row>,
-    /// How many fields most rows have, and how many rows those are.
+    /// The most common number of fields in a row.
     pub width: usize,
+    /// How many rows have `width` fields.
     regular_rows: usize,
 }
 
+/// Guesses whether rows end in LF (which includes CRLF), or in a lone CR as on old Macs.
 fn line_end(bytes: &[u8]) -> u8 {
     let outside_quotes = || bytes.split(|&byte| byte == b'"').step_by(2);
     let count = |end| outside_quotes().map(|part| memchr::memchr_iter(end, part).count()).sum::<usize>();
@@ -55,7 +57,7 @@ fn line_end(bytes: &[u8]) -> u8 {
     }
 }
 
-/// Excel's first line, `sep=;`.
+/// The separator that the first line declares, as Excel does with `sep=;`.
 fn declared_separator(bytes: &[u8]) -> Option<u8> {
     let bytes = bytes.strip_prefix(BOM).unwrap_or(bytes);
     let (key, rest) = bytes.strip_prefix(b"\"").unwrap_or(bytes).split_at_checked(4)?;
@@ -78,9 +80,10 @@ fn fields(reader: &mut Reader, mut line: &[u8]) -> Vec<String> {
     }
 }
 
-impl Sample {
-    /// `None` if the start is too short to tell.
-    pub fn of(start: &Start<'_>, is_tabbed: bool) -> Result<Option<Self>> {
+impl FirstRows {
+    /// Reads the first rows with each possible separator, and keeps the reading in which most rows have the same width.
+    /// Returns `None` if more bytes are needed to tell.
+    pub fn of(start: &FileStart<'_>, is_tabbed: bool) -> Result<Option<Self>> {
         let usual = if is_tabbed { b'\t' } else { b',' };
         let mut separators = match declared_separator(start.bytes) {
             Some(separator) => vec![separator],
@@ -89,27 +92,27 @@ impl Sample {
         separators.extend(separators.is_empty().then_some(usual));
         let (data, line_end) = (Arc::new(start.bytes.to_vec()), Some(line_end(start.bytes)));
         let read = |separator| {
-            let shape = Shape { line_end, separator: vec![separator], ..Shape::default() };
-            Self::read(Scanner::new(data.clone(), start.name, &shape), start)
+            let framing = Framing { line_end, separator: vec![separator], ..Framing::default() };
+            Self::read(Scanner::new(data.clone(), start.name, &framing), start)
         };
         let samples = separators.into_iter().map(read).collect::<Result<Vec<_>>>()?;
         let fit = |sample: &Self| {
-            let is_usual = sample.shape.separator == [usual];
+            let is_usual = sample.framing.separator == [usual];
             Reverse(if sample.width > 1 { (sample.regular_rows, false) } else { (0, is_usual) })
         };
         let least = start.reading.header_lines.unwrap_or(0);
         let is_enough = |sample: &Self| {
             let content =
                 sample.rows.iter().skip(least as usize).filter(|row| row.is_content()).count() as u64;
-            start.is_all
+            start.is_whole_file
                 || content >= if start.bytes.len() < SAMPLED_BYTES { SAMPLED_ROWS / 2 } else { FEWEST_ROWS }
         };
         Ok(samples.into_iter().min_by_key(fit).filter(is_enough))
     }
 
-    fn read(mut text: Scanner, start: &Start<'_>) -> Result<Self> {
+    fn read(mut text: Scanner, start: &FileStart<'_>) -> Result<Self> {
         let mut reader =
-            ReaderBuilder::new().delimiter(text.shape.separator[0]).terminator(Terminator::Any(0)).build();
+            ReaderBuilder::new().delimiter(text.framing.separator[0]).terminator(Terminator::Any(0)).build();
         let (mut rows, mut widths, mut offset, mut content) = (Vec::new(), BTreeMap::new(), 0, 0);
         while offset < text.size
             && content < SAMPLED_ROWS.saturating_add(start.reading.header_lines.unwrap_or(0))
@@ -125,7 +128,7 @@ impl Sample {
                 Some(end) => end,
                 None => text.next_line(offset, size)?,
             };
-            if end == size && !start.is_all {
+            if end == size && !start.is_whole_file {
                 break;
             }
             let line = &rest[..rest.len() - (size - end) as usize];
@@ -139,7 +142,7 @@ impl Sample {
             offset = end;
         }
         let (width, regular_rows) = widths.into_iter().max_by_key(|&(_, count)| count).unwrap_or((1, 0));
-        Ok(Self { shape: text.shape, rows, width, regular_rows })
+        Ok(Self { framing: text.framing, rows, width, regular_rows })
     }
 
     pub fn end_of_rows(&self, count: u64) -> u64 {
