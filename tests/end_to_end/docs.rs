@@ -6,6 +6,7 @@ use crate::rust_jobs::examples;
 use crate::sandbox::{MARLA, Sandbox};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const TUTORIAL: &str = "docs/tutorial.md";
 
 fn read(page: &str) -> String {
     std::fs::read_to_string(Path::new(ROOT).join(page)).unwrap()
@@ -30,16 +31,32 @@ pub fn run_script(sandbox: &Sandbox, script: &str) {
     sandbox.shell(&format!("HOME=$PWD PATH='{path}':$PATH bash -e .script"));
 }
 
-/// `tests/cluster` runs those of docs/clusters.md, and `.ci/release` those that build or install.
+/// A page's shell examples as one script. Those that build or install are left to `.ci/release`.
+fn script_of(page: &str) -> String {
+    let is_runnable = |block: &String| !block.contains("cargo ") && !block.contains("maturin ");
+    blocks(page, "sh").into_iter().filter(is_runnable).collect()
+}
+
+/// `tests/cluster` runs those of docs/clusters.md, and the tutorial has a test of its own.
 #[test]
 fn every_example_that_needs_no_cluster_runs() {
-    let scripts = pages().into_iter().filter(|page| page != "docs/clusters.md").map(|page| {
-        let is_runnable = |block: &String| !block.contains("cargo ") && !block.contains("maturin ");
-        blocks(&page, "sh").into_iter().filter(is_runnable).collect::<String>()
-    });
-    let scripts: Vec<_> = scripts.filter(|script| !script.is_empty()).collect();
+    let pages = pages().into_iter().filter(|page| page != "docs/clusters.md" && page != TUTORIAL);
+    let scripts: Vec<_> = pages.map(|page| script_of(&page)).filter(|script| !script.is_empty()).collect();
     assert!(scripts.len() >= 8);
     scripts.iter().for_each(|script| run_script(&Sandbox::new(), script));
+}
+
+#[test]
+fn the_tutorial_gives_the_squares_and_its_stopped_job_really_resumes() {
+    let sandbox = Sandbox::new();
+    run_script(&sandbox, &script_of(TUTORIAL));
+    let squares: String = (1..=60).map(|number| format!("{number} {}\n", number * number)).collect();
+    for output in ["results.txt", "survived.txt", "resumed.txt", "cluster.txt"] {
+        assert_eq!(sandbox.shell(&format!("cat {output}")), squares, "{output}");
+    }
+    let report = sandbox.status_when("resumed.txt", "the report", |report| report["status"] == "succeeded");
+    let reused = report["reused_fraction"].as_f64().unwrap();
+    assert!(reused > 0.0 && reused < 1.0, "{reused}");
 }
 
 #[test]
