@@ -14,7 +14,8 @@ use crate::fs::SharedFile;
 use crate::placement::{FileCopies, LocalCopies};
 use crate::timing;
 
-/// What a file is taken to be the same by. The time is the file server's, and is only ever compared with itself.
+/// A file counts as unchanged while its size and modification time stay the same. The time comes from the file
+/// server's clock, so it is never compared with a node's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub size: u64,
@@ -29,7 +30,7 @@ impl From<&Metadata> for Stamp {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InputFile {
-    /// Absolute. Its own name is kept even if it is a link, since jobs go by names and extensions.
+    /// The absolute path. A link in its last part is not followed, since jobs go by names and extensions.
     pub path: OsText,
     #[serde(flatten)]
     pub stamp: Stamp,
@@ -79,7 +80,7 @@ pub fn absolute(path: &Path) -> io::Result<std::path::PathBuf> {
     }
 }
 
-/// As `absolute`, but follows the last name too if it is a link, even to where nothing is yet.
+/// Like `absolute`, but also follows a link in the last part, even if its target does not exist yet.
 pub fn link_target(path: &Path) -> io::Result<std::path::PathBuf> {
     const MOST_LINKS: usize = 40;
     let mut path = absolute(path)?;
@@ -125,7 +126,7 @@ impl Input {
         self.copies.is_some()
     }
 
-    /// Called between reading and writing, so that no result rests on a file that was being changed.
+    /// Units call this after reading and before writing, so that no result comes from a file that was being changed.
     pub fn ensure_unchanged(&self) -> Result<()> {
         let meta = self.file.metadata().doing("read", self.file.path())?;
         if Stamp::from(&meta) == self.stamp { Ok(()) } else { Err(changed(self.file.path())) }

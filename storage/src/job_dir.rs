@@ -14,6 +14,7 @@ pub const VERSION: u32 = 2;
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobDir(PathBuf);
 
+/// A *home* is the hidden folder, beside the outputs, that holds their job directories.
 const HOME: &str = ".marla";
 const HOME_OF_USER: &str = ".marla-user-";
 
@@ -24,8 +25,8 @@ pub fn is_home(folder: &Path) -> bool {
         .is_some_and(|name| name == HOME || name.starts_with(HOME_OF_USER))
 }
 
-/// Where the entry `name` is kept for a job in `folder`. The first user there gets `.marla`, and each later one a
-/// folder of their own.
+/// The home in `folder` that holds, or will hold, the entry `name`. The first user to run a job there gets `.marla`,
+/// and each later user a home of their own.
 pub fn home_in(folder: &Path, name: &Path) -> PathBuf {
     let (first, later) =
         (folder.join(HOME), folder.join(format!("{HOME_OF_USER}{}", rustix::process::geteuid().as_raw())));
@@ -34,7 +35,7 @@ pub fn home_in(folder: &Path, name: &Path) -> PathBuf {
     if !fs::is_own(&later.join(name)) && is_first() { first } else { later }
 }
 
-/// Marks a job that format version 1 began, and whose units are therefore counted as that did.
+/// This file marks a job that was begun in format version 1. Its input must still be cut into units as it was then.
 pub fn version_1_marker(scratch: &Path) -> PathBuf {
     scratch.join("begun-in-version-1")
 }
@@ -50,7 +51,7 @@ impl JobDir {
         Self(home_in(folder, name.as_ref()).join(name))
     }
 
-    /// The folder that it lies in, if that is one that marla keeps for job directories.
+    /// The home that this job directory is in. It has none if it was named with `--job-dir`.
     pub fn home(&self) -> Option<&Path> {
         self.0.parent().filter(|parent| is_home(parent))
     }
@@ -60,7 +61,7 @@ impl JobDir {
             && self.0.file_name() == output.file_name()
     }
 
-    /// `job` is a job directory, or else an output.
+    /// Finds the job directory that a user means. `job` is either the directory itself or the job's output.
     pub fn find(job: &Path) -> Self {
         let job = std::path::absolute(job).unwrap_or_else(|_| job.to_owned());
         let given = Self(job.clone());
@@ -85,12 +86,14 @@ impl JobDir {
         self.0.join("contact.json")
     }
 
-    /// Rewritten by a running master, for those who cannot reach its address.
+    /// A running master keeps rewriting this file, so that those who cannot reach its address can still see that it
+    /// lives.
     pub fn pulse(&self) -> PathBuf {
         self.0.join("pulse")
     }
 
-    /// Holds the master's contact while it runs, and is emptied when it ends.
+    /// The master that creates this file owns the epoch. It holds that master's contact, and is emptied when the
+    /// master ends.
     pub fn claim(&self, epoch: Epoch) -> PathBuf {
         self.0.join(format!("epoch-{}", epoch.0))
     }
@@ -108,7 +111,7 @@ impl JobDir {
         self.0.join(format!("dependencies-{}", epoch.0))
     }
 
-    /// The stamps of the items' files, from the journals up to this epoch's.
+    /// The sizes and times of the files that items name, gathered from the journals up to this epoch.
     pub fn items(&self, epoch: Epoch) -> PathBuf {
         self.0.join(format!("items-{}", epoch.0))
     }
@@ -122,7 +125,8 @@ impl JobDir {
         self.0.join("logs")
     }
 
-    /// The stderr of the node's runs that have ended. A node's name may hold any character, so the file has its checksum.
+    /// The stderr of the node's runs that have ended. A node's name may hold any character, so the file is named by a
+    /// checksum of it.
     pub fn node_log(&self, node: &str) -> PathBuf {
         self.logs().join(format!("ended-{:016x}.log", marla_common::checksum(0, node.as_bytes())))
     }
@@ -145,7 +149,7 @@ impl JobDir {
         numbered(&self.0, "epoch-").last().map(|(epoch, _)| *epoch).unwrap_or_default()
     }
 
-    /// Whether the last master said that it ended, as one that crashes does not.
+    /// Whether the last master ended in good order. It is false if that master crashed or is still running.
     pub fn has_ended(&self) -> bool {
         fs::read_if_present(&self.claim(self.last_epoch()))
             .is_ok_and(|claim| claim.is_some_and(|claim| claim.is_empty()))

@@ -1,7 +1,7 @@
 //! Everything that marla keeps in files: the job directory, the pieces that units write, the job's inputs and their
 //! local copies. `fs` holds the rules that make this safe on NFS, GPFS and Lustre.
 //!
-//! It knows no job and no scheduler. Internal to marla: any release may change it.
+//! It must never know a job or make a scheduling decision. Internal to marla: any release may change it.
 
 pub mod fs;
 pub mod input;

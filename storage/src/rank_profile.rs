@@ -27,8 +27,7 @@ impl RankProfile {
 
     /// A file that is not there yet, or is empty, is a profile with no nodes.
     pub fn load(path: &Path) -> Result<Self> {
-        fs::refresh_parent(path);
-        let stored = path.exists().then(|| fs::Limit::STORED.read(path)).transpose()?;
+        let stored = fs::Limit::STORED.read_if_present(path)?;
         let Some(bytes) = stored.filter(|bytes| !bytes.is_empty()) else {
             return Ok(Self::default());
         };
@@ -44,5 +43,20 @@ impl RankProfile {
 
     pub fn save(&self, path: &Path) -> Result<()> {
         fs::save(path, &fs::to_json(self))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_missing_file_means_no_ranks_and_one_that_cannot_be_read_is_an_error() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("ranks");
+        assert_eq!(RankProfile::load(&path).unwrap(), RankProfile::default());
+        // A loop of links, unlike a lack of permission, also stops root.
+        std::os::unix::fs::symlink(&path, &path).unwrap();
+        assert!(RankProfile::load(&path).unwrap_err().message.starts_with("cannot read"));
     }
 }

@@ -22,7 +22,8 @@ pub struct Output {
 pub struct JobSpec {
     pub kind: String,
     pub inputs: Vec<InputFile>,
-    /// Of the inputs' bytes, if the job has read them all. Their times then do not count.
+    /// A checksum of the inputs' bytes, if the job has read them all. If it matches, their modification times do not
+    /// matter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checksum: Option<u64>,
     /// The job's own options that shape its units and output, by flag name.
@@ -46,11 +47,11 @@ pub struct Change {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Changed {
-    /// The units are others, so none of the finished ones can be kept.
+    /// The job is cut into different units, so none of the finished ones can be kept.
     Units,
     /// `--resume` may keep finished units across this change.
     Command,
-    /// The job itself knows which finished units still hold.
+    /// Only the way of joining runs has changed. The job itself knows which finished units are still right.
     Joining,
 }
 
@@ -104,7 +105,7 @@ impl JobSpec {
 }
 
 impl Output {
-    /// Where `--keep-going` puts what there is of it.
+    /// Where `--keep-going` puts an output from which some units were left out.
     pub fn partial_path(&self) -> PathBuf {
         let mut name = self.path.0.clone();
         name.push(".partial");

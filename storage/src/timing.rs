@@ -56,7 +56,7 @@ impl Clock {
         CLOCK.with(|clock| drop(clock.set(self)));
     }
 
-    /// Up to this moment, so a read that hangs shows while it does.
+    /// The time up to this moment, including the current activity. So a read that hangs shows while it hangs.
     pub fn total(&self) -> CoreTime {
         let mut stopwatch = lock(&self.0);
         let activity = stopwatch.activity();
@@ -65,13 +65,13 @@ impl Clock {
     }
 }
 
-/// Switches the clock back when dropped, also after a panic.
-struct Interlude<'a> {
+/// Switches the clock back to its earlier activity when it is dropped, even after a panic.
+struct SwitchBack<'a> {
     clock: &'a Clock,
     before: Option<Activity>,
 }
 
-impl Drop for Interlude<'_> {
+impl Drop for SwitchBack<'_> {
     fn drop(&mut self) {
         lock(&self.clock.0).switch(self.before);
     }
@@ -79,14 +79,14 @@ impl Drop for Interlude<'_> {
 
 fn during<T>(activity: Activity, bytes: usize, work: impl FnOnce() -> T) -> T {
     CLOCK.with(|clock| {
-        let _interlude = clock.get().and_then(|clock| {
+        let _switch_back = clock.get().and_then(|clock| {
             let mut stopwatch = lock(&clock.0);
             let before = stopwatch.activity();
-            // One read may be made of others; only the outermost counts.
+            // A timed read or write may call another. Only the outermost counts.
             matches!(before, None | Some(Activity::Computing)).then(|| {
                 stopwatch.time.bytes += bytes as u64;
                 stopwatch.switch(Some(activity));
-                Interlude { clock, before }
+                SwitchBack { clock, before }
             })
         });
         work()

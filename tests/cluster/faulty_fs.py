@@ -1,6 +1,6 @@
 """A FUSE view of a folder with one habit of network filesystems, on cue: faulty_fs.py FAULT FOLDER MOUNT
 
-late    a name that another client made is not there until some time after it is first asked for
+late    a name in a job directory, or one that ends in .new, is not there until some time after it is first asked for
 stale   every other handle that is opened for reading goes stale
 flush   what is written to the first file is lost, and the next fsync or close says so
 close   the same, but only a close says so
@@ -46,7 +46,8 @@ class FaultyFolder(Operations):  # type: ignore[misc]
 
     def getattr(self, path: str, handle: int | None = None) -> dict[str, Any]:
         status = os.fstat(handle) if handle else os.lstat(path)
-        if self.fault == "late" and path.startswith(f"{self.folder}/.marla/") and not handle:
+        is_new = path.startswith(f"{self.folder}/.marla/") or path.endswith(".new")
+        if self.fault == "late" and is_new and not handle:
             now = time.monotonic()
             if now < self.visible_at.setdefault(path, now + DELAY):
                 self.act(path, errno.ENOENT)

@@ -194,6 +194,15 @@ def test_an_injected_fault_is_survived(faulty, local, job, failures):
     assert len(causes) == failures and all("Input/output error" in cause for cause in causes)
 
 
+@pytest.mark.parametrize("job", ["stacks"])
+@pytest.mark.parametrize("fault", ["late", "stale"])
+def test_a_worker_reads_a_list_that_is_late_or_stale(faulty, job):
+    (faulty.path / "list.new").write_text("a\nb\n")
+    faulty.run("marla run each list.new -o out --hosts h1 --report r.json -- echo {}")
+    assert faulty.read("out") == b"a\nb\n"
+    assert {attempt["outcome"] for attempt in faulty.json()["attempts"]} == {"done"}
+
+
 @pytest.mark.parametrize("job", ["stacks", "shuffle"])
 @pytest.mark.parametrize("fault", ["full"])
 def test_a_quota_that_shows_only_at_close_stops_the_job_resumable(faulty, local, job):

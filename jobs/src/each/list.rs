@@ -41,7 +41,7 @@ pub fn copy_in(scratch: &Path) -> PathBuf {
 
 impl List {
     pub fn read(file: &InputFile) -> Result<Self> {
-        let text = LIMIT.read_text(&file.path).map_err(|error| error.hint(FOR_DATA))?;
+        let text = LIMIT.read_expected_text(&file.path).map_err(|error| error.hint(FOR_DATA))?;
         file.ensure_unchanged()?;
         Self::of(text, &file.path.to_string())
     }

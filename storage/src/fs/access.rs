@@ -19,7 +19,7 @@ const NOBODY: u32 = 65534;
 /// Whether `path` itself, and not what it may link to, belongs to this user.
 pub fn is_own(path: &Path) -> bool {
     let Ok(owner) = fs::symlink_metadata(path).map(|meta| meta.uid()) else { return false };
-    // A file server may know this user by another number, which a new file shows.
+    // A file server may map this user to another id. The owner of a file made just now shows which.
     let owner_of_new_file = || {
         let trial = super::temporary_name(path);
         let owner = File::create_new(&trial).and_then(|file| file.metadata()).map(|meta| meta.uid());
@@ -29,7 +29,7 @@ pub fn is_own(path: &Path) -> bool {
     owner == geteuid().as_raw() || owner_of_new_file() == Some(owner)
 }
 
-/// Keeps those who may write in a folder of this user's from renaming what is not theirs.
+/// If others may write in this folder, sets its sticky bit, so that they cannot rename or remove this user's entries.
 pub fn protect_entries(folder: &Path) {
     if let Ok(mode) = fs::metadata(folder).map(|meta| meta.mode())
         && mode & WRITABLE_BY_OTHERS != 0
@@ -38,9 +38,13 @@ pub fn protect_entries(folder: &Path) {
     }
 }
 
-/// Whoever may write beside a job directory could swap it for one whose files hold their own commands. They would have
-/// to let this user read those, which no file of marla's lets anybody else do.
-pub fn unless_planted(file: File) -> io::Result<File> {
+/// Refuses a file that another user may have put in place of one of the job's.
+///
+/// Anyone who may write beside a job directory could swap it for one whose files hold their own commands. For this
+/// user to read those files, they would have to be readable by others, and marla's own files never are. So a file is
+/// accepted if this user owns it, or if only its owner can read it, which is how it looks when a file server maps
+/// ids.
+pub fn refuse_if_planted(file: File) -> io::Result<File> {
     let (meta, user) = (file.metadata()?, geteuid());
     let only_owner_reads = meta.mode() & FOR_OTHERS == 0 && (!user.is_root() || meta.uid() >= NOBODY);
     if meta.uid() == user.as_raw() || only_owner_reads {
@@ -49,7 +53,7 @@ pub fn unless_planted(file: File) -> io::Result<File> {
     Err(io::Error::other("it belongs to another user, who may have swapped the job directory"))
 }
 
-/// Makes the folder if need be. Returns whether others are now kept out, which some filesystems cannot do.
+/// Makes a folder that only this user can enter. Returns false if the filesystem cannot keep others out.
 pub fn make_private_folder(path: &Path) -> Result<bool> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).doing("create", path)?;
     let mode = || fs::metadata(path).map(|meta| meta.mode()).doing("read", path);
@@ -64,7 +68,8 @@ pub fn copy_access(old: &Path, new: &Path) -> io::Result<()> {
     let Ok(meta) = fs::metadata(old) else { return Ok(()) };
     let present = fs::metadata(new)?;
     let has_group = present.gid() == meta.gid() || chown(new, None, Some(meta.gid())).is_ok();
-    // With an access list, the mode's group bits are only a mask, and alone they could admit more than it did.
+    // If there is an access list, the mode's group bits are only its mask. Copied without the list, they could let in
+    // more users.
     let mut list = vec![0; 1 << 16];
     let has_list = match getxattr(old, ACCESS_LIST, &mut list[..]) {
         Ok(length) => setxattr(new, ACCESS_LIST, &list[..length], XattrFlags::empty()).is_ok(),
@@ -73,7 +78,8 @@ pub fn copy_access(old: &Path, new: &Path) -> io::Result<()> {
             true
         }
     };
-    // What was meant for one group is not given to another.
+    // If the group or the list could not be copied, the group's rights are dropped, so that they do not go to another
+    // group.
     let kept = if has_group && has_list { 0o777 } else { 0o707 } | if meta.is_dir() { 0o3000 } else { 0 };
     match fs::set_permissions(new, Permissions::from_mode(meta.mode() & kept)) {
         // A filesystem without modes shows the same one for every file.

@@ -1,10 +1,12 @@
 //! The rules for shared filesystems. Everything that one node writes for another goes through here.
 //!
-//! - A client may write a whole page when asked for part of one, so writers own aligned blocks.
-//! - "No such file" is cached for up to a minute, so a file that must exist is looked for longer than that.
-//! - Others see a write, and a full disk shows, only at the flush or close; so work is flushed before it is reported.
-//! - A handle goes stale when the server loses track of it; the file is then opened again by name.
-//! - `flock` and `RENAME_NOREPLACE` cannot be relied on; exclusion is by `link`.
+//! - A client may write back a whole page when it was given only part of one. So each writer owns whole aligned
+//! blocks.
+//! - A client caches "no such file" for up to a minute. So a file that must exist is looked for longer than that.
+//! - Other nodes see a write, and a full disk shows, only at a flush or a close. So work is flushed before it is
+//! reported.
+//! - A handle goes stale when the server loses track of it. The file is then opened again by name.
+//! - `flock` and `RENAME_NOREPLACE` cannot be relied on. So the one node that may do something is chosen by `link`.
 
 mod access;
 mod open_files;
@@ -20,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use marla_common::{Error, IoContext, Result};
+use marla_common::{IoContext, Result};
 use rustix::io::Errno;
 
 use crate::timing;
@@ -32,12 +34,13 @@ pub use shared_file::SharedFile;
 pub use stored::{parse_stored, to_json};
 pub use user_files::Limit;
 
+/// How long a file that another node has made is looked for.
 const VISIBILITY_PATIENCE: Duration = Duration::from_secs(75);
 const STALE_TRIES: u32 = 5;
 const OWNER_ONLY: u32 = 0o600;
 
 const EXT4: u32 = 0xEF53;
-/// By the number that `statfs` gives.
+/// The filesystems that are known to be local, by the number that `statfs` gives.
 const LOCAL: [u32; 7] = [
     EXT4,        // and ext2 and ext3
     0x5846_5342, // XFS
@@ -48,7 +51,7 @@ const LOCAL: [u32; 7] = [
     0xF2F5_2010, // F2FS
 ];
 
-/// Of `path`, or its nearest existing parent.
+/// The type of the filesystem that holds `path`, or its nearest parent that exists.
 fn filesystem_type(path: &Path) -> Option<u32> {
     path.ancestors().find_map(|path| rustix::fs::statfs(path).ok()).map(|fs| fs.f_type as u32)
 }
@@ -67,7 +70,7 @@ pub fn punches_holes_cheaply(path: &Path) -> bool {
     filesystem_type(path) == Some(EXT4) && [numbers.next(), numbers.next()] >= [Some(6), Some(15)]
 }
 
-/// Opens the folder first, which makes an NFS client drop what it remembers of the names in it.
+/// Opens the folder that holds `path`, which makes an NFS client forget the names that it has cached for it.
 pub fn refresh_parent(path: &Path) {
     drop(path.parent().map(File::open));
 }
@@ -76,29 +79,39 @@ fn is_stale(error: &io::Error) -> bool {
     Errno::from_io_error(error) == Some(Errno::STALE)
 }
 
-/// Reads a whole file, from the start again if it is replaced meanwhile.
-fn read_whole(path: &Path, open: impl Fn() -> io::Result<File>) -> io::Result<Vec<u8>> {
-    let (mut bytes, mut tries) = (Vec::new(), 1);
-    loop {
-        match open().and_then(|mut file| file.read_to_end(&mut bytes)) {
-            Err(error) if is_stale(&error) && tries < STALE_TRIES => tries += 1,
-            result => return result.map(|_| bytes),
+/// Calls `read`, which opens `path` and reads all of it, and calls it again if the handle goes stale meanwhile.
+fn retry_if_stale<T>(path: &Path, mut read: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    for _ in 1..STALE_TRIES {
+        match read() {
+            Err(error) if is_stale(&error) => refresh_parent(path),
+            result => return result,
         }
-        bytes.clear();
-        refresh_parent(path);
+    }
+    read()
+}
+
+/// Like `retry_if_stale`, for a file that need not exist. The client's cached answer is not trusted.
+fn if_present<T>(path: &Path, read: impl FnMut() -> io::Result<T>) -> Result<Option<T>> {
+    refresh_parent(path);
+    match retry_if_stale(path, read) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        result => result.map(Some).doing("read", path),
     }
 }
 
-/// Makes what was written visible to other nodes, and brings out any error that the filesystem has put off.
+/// Makes what was written visible to other nodes, and returns any write error that the filesystem has delayed.
 pub fn flush(file: &File) -> io::Result<()> {
     file.sync_data()?;
-    // Some tell of a lost write only at a close, which dropping a `File` ignores. Closing a copy has the same effect.
+    // Some filesystems report a lost write only at a close, and dropping a `File` ignores that error. Closing a
+    // duplicate of the descriptor reports it too, and leaves the file open.
     let copy = file.try_clone()?.into_raw_fd();
     // SAFETY: the descriptor was made just above and nothing else holds it.
     Ok(unsafe { rustix::io::try_close(copy) }?)
 }
 
-/// Opens a file that another node has already made.
+/// Opens a file that another node has already made, and waits if this node cannot see it yet.
 fn open_expected(path: &Path, writable: bool) -> io::Result<File> {
     let started = Instant::now();
     let mut pause = Duration::from_millis(5);
@@ -118,22 +131,20 @@ fn open_expected(path: &Path, writable: bool) -> io::Result<File> {
 
 /// Reads a whole file that another node has already made with `replace`.
 pub fn read_expected(path: &Path) -> Result<Vec<u8>> {
-    let open = || open_expected(path, false).and_then(access::unless_planted);
-    timing::reading(0, || read_whole(path, open)).doing("read", path)
+    let read = || {
+        let mut bytes = Vec::new();
+        access::refuse_if_planted(open_expected(path, false)?)?.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    timing::reading(0, || retry_if_stale(path, read)).doing("read", path)
 }
 
-/// Reads a file that may or may not be there, past any cached answer.
+/// Reads one of marla's own files that may or may not be there, without trusting the client's cached answer.
 pub fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
-    refresh_parent(path);
-    match read_whole(path, || File::open(path)) {
-        Ok(bytes) => Ok(Some(bytes)),
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-            Ok(None)
-        }
-        Err(error) => Err(Error::io("read", path, &error)),
-    }
+    if_present(path, || fs::read(path))
 }
 
+/// A checksum of all the file's bytes, or `None` if it cannot be read.
 pub fn content_checksum(path: &Path) -> Option<u64> {
     let (mut file, mut block, mut sum) = (File::open(path).ok()?, Vec::with_capacity(BLOCK as usize), 0);
     while Read::by_ref(&mut file).take(BLOCK).read_to_end(&mut block).ok()? > 0 {
@@ -153,7 +164,8 @@ pub fn temporary_name(path: &Path) -> PathBuf {
     path.with_file_name(format!(".marla-{tag:016x}.tmp"))
 }
 
-/// Writes a new file with `mode`, less the umask, and has `name` put it in place.
+/// Writes a temporary file with `mode`, less the umask, and calls `name` to move it to `path`. So no reader ever sees
+/// a part of it.
 fn publish(
     path: &Path,
     bytes: &[u8],
@@ -173,12 +185,12 @@ fn publish(
     result
 }
 
-/// Gives `path`, in a job directory, these bytes all at once. Only its owner can read it.
+/// Replaces a file in a job directory all at once. Only its owner can read it.
 pub fn replace(path: &Path, bytes: &[u8], sync: bool) -> Result<()> {
     publish(path, bytes, (OWNER_ONLY, sync), |temporary| fs::rename(temporary, path)).doing("write", path)
 }
 
-/// As `replace`, for a file among the user's own: it keeps the mode and group of the one that it replaces, and it
+/// Like `replace`, for a file among the user's own. It keeps the mode and group of the file that it replaces, and it
 /// survives a power loss.
 pub fn save(path: &Path, bytes: &[u8]) -> Result<()> {
     let mode = if path.exists() { OWNER_ONLY } else { 0o666 };
@@ -215,8 +227,9 @@ pub fn link(from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
-/// Sets the time of a file, or of a folder's files, to the server's present. After others have written a file, a
-/// client may go on showing an earlier time, even to a new handle; one that it has set itself it knows.
+/// Sets the times of a file, or of a folder and its files, to the server's current time. After other nodes have
+/// written a file, this client may go on showing an earlier time, even through a new handle. A time that it has set
+/// itself is always up to date.
 pub fn refresh_times(path: &Path) {
     let now = rustix::fs::Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
     let times = rustix::fs::Timestamps { last_access: now, last_modification: now };
@@ -258,6 +271,17 @@ pub fn discard(path: &Path) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stale_handle_is_tried_again_but_not_for_ever() {
+        for (failures, succeeds) in [(STALE_TRIES - 1, true), (STALE_TRIES, false)] {
+            let mut results = (0..failures).map(|_| Err(Errno::STALE.into()));
+            assert_eq!(
+                retry_if_stale(Path::new("file"), || results.next().unwrap_or(Ok(()))).is_ok(),
+                succeeds
+            );
+        }
+    }
 
     #[test]
     fn exactly_one_of_many_claims_succeeds() {

@@ -1,40 +1,31 @@
 //! A bound on the files that a job holds open.
 
+use std::hash::Hash;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
+use lru::LruCache;
 use marla_common::lock;
 
-/// Keeps the most recently used files open, so that a job may have more files than it may open at once.
-pub struct OpenFiles<K, F> {
-    recent: Mutex<Vec<(K, Arc<F>)>>,
-}
+const MOST_OPEN: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
-impl<K, F> Default for OpenFiles<K, F> {
+/// Keeps the most recently used files open, so that a job may have more files than it may open at once.
+pub struct OpenFiles<K, F>(Mutex<LruCache<K, Arc<F>>>);
+
+impl<K: Hash + Eq, F> Default for OpenFiles<K, F> {
     fn default() -> Self {
-        Self { recent: Mutex::default() }
+        Self(Mutex::new(LruCache::new(MOST_OPEN)))
     }
 }
 
-impl<K: PartialEq, F> OpenFiles<K, F> {
-    const MOST: usize = 16;
-
+impl<K: Hash + Eq, F> OpenFiles<K, F> {
     pub fn get<E>(&self, key: K, open: impl FnOnce() -> Result<F, E>) -> Result<Arc<F>, E> {
-        let known = {
-            let mut recent = lock(&self.recent);
-            recent.iter().rposition(|(other, _)| *other == key).map(|place| {
-                recent[place..].rotate_left(1);
-                recent[recent.len() - 1].1.clone()
-            })
-        };
-        if let Some(file) = known {
-            return Ok(file);
+        if let Some(file) = lock(&self.0).get(&key) {
+            return Ok(file.clone());
         }
+        // The lock is not held here, because opening a file on a shared filesystem may take a minute.
         let file = Arc::new(open()?);
-        let mut recent = lock(&self.recent);
-        if recent.len() >= Self::MOST {
-            recent.remove(0);
-        }
-        recent.push((key, file.clone()));
+        lock(&self.0).put(key, file.clone());
         Ok(file)
     }
 }

@@ -1,9 +1,8 @@
 //! Files that several nodes read or write at offsets.
 
-use std::os::fd::AsRawFd;
-
 use std::fs::{self, File, OpenOptions};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -31,7 +30,7 @@ impl SharedFile {
         timing::reading(0, || open_expected(path, false)).map(|file| Self::with(path, false, file))
     }
 
-    /// Never creates the file: a straggler must not bring back what a commit has moved away.
+    /// Never creates the file, because a late attempt must not bring back what a commit has moved away.
     pub fn open_for_writing(path: &Path) -> Result<Self> {
         timing::writing(0, || open_expected(path, true))
             .map(|file| Self::with(path, true, file))
@@ -58,7 +57,8 @@ impl SharedFile {
         timing::reading(0, || self.reopening(File::metadata))
     }
 
-    /// Only for reading: writes made through a stale handle may be lost, so they fail their attempt.
+    /// Runs `operation`, and opens the file again if its handle has gone stale. A file that is open for writing is
+    /// not opened again: earlier writes may have been lost, so the attempt must fail.
     fn reopening<T>(&self, mut operation: impl FnMut(&File) -> io::Result<T>) -> io::Result<T> {
         for _ in 1..STALE_TRIES {
             match operation(&self.handle()) {
@@ -85,7 +85,8 @@ impl SharedFile {
         timing::writing(bytes.len(), || self.handle().write_all_at(bytes, offset)).doing("write", &self.path)
     }
 
-    /// Has the disk begin on what was written so far, without waiting for it. A later flush then has little left to do.
+    /// Asks the kernel to start writing what it has cached, and does not wait. A later flush then has little left to
+    /// do.
     pub fn start_writing_back(&self) {
         let file = self.handle();
         // SAFETY: the call takes no pointer, and the descriptor stays open while `file` lives.
@@ -99,7 +100,7 @@ impl SharedFile {
         let file = self.handle();
         match rustix::fs::fallocate(&*file, rustix::fs::FallocateFlags::empty(), 0, size) {
             Err(full @ (Errno::NOSPC | Errno::DQUOT)) => {
-                // A failed reservation keeps what it got, and would leave the disk full.
+                // A failed reservation keeps the space that it did get, which would leave the disk full.
                 if file.metadata().is_ok_and(|meta| meta.len() < size) {
                     let _ = file.set_len(0);
                 }

@@ -16,6 +16,7 @@ use crate::input::InputFile;
 pub struct LocalCopies {
     placement: Placement,
     node: String,
+    /// For each file's identity, whether this node holds each of its blocks.
     held: HashMap<u64, Vec<bool>>,
     open: OpenFiles<(u64, u64), File>,
     served: AtomicU64,
@@ -53,7 +54,8 @@ pub(crate) struct FileCopies {
 }
 
 impl FileCopies {
-    /// Fills `buffer` block by block: from the copy where it is sound, else by `read_shared`.
+    /// Fills `buffer` block by block, from the local copy if there is an intact one, and otherwise with
+    /// `read_shared`.
     pub(crate) fn read(
         &self,
         mut buffer: &mut [u8],

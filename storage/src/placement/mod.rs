@@ -1,7 +1,7 @@
 //! Placed blocks: which nodes hold a copy of which part of a file.
 //!
-//! The shared filesystem stays the source of truth. A copy is used only where its checksums match, and
-//! those are seeded with the file's identity, so a lost, stale or damaged copy is simply passed over.
+//! The file on the shared filesystem stays the source of truth. A copy is used only where its checksums match. Those
+//! are seeded with the file's identity, so a copy that is lost, stale or damaged is simply ignored.
 
 mod copies;
 
@@ -18,7 +18,8 @@ use crate::input::InputFile;
 pub(crate) use copies::FileCopies;
 pub use copies::LocalCopies;
 
-/// A copy is a row of frames: this many bytes of the block, or its rest, then their checksum.
+/// A copy is stored as a series of frames. Each has this many bytes of the block, or what is left of it, and then
+/// their checksum.
 pub const FRAME: usize = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,11 +34,11 @@ pub struct Placement {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PlacedFile {
     pub file: InputFile,
-    /// For each block, the places in `nodes` of those that hold it, first replica first.
+    /// For each block, the nodes that hold a copy, as indexes into `Placement::nodes`. The first replica comes first.
     pub blocks: Vec<Vec<u32>>,
 }
 
-/// Names a file's copies and seeds their checksums.
+/// A hash of the file's path, size and time. It is part of its copies' names, and seeds their checksums.
 pub fn identity(file: &InputFile) -> u64 {
     let stamp = [file.stamp.size as i64, file.stamp.modified.0, file.stamp.modified.1];
     checksum(checksum(0, file.path.bytes()), &stamp.map(i64::to_le_bytes).concat())
@@ -61,7 +62,8 @@ impl Placement {
         Ok(placement)
     }
 
-    /// The placed files by identity, so one that has changed since is not found.
+    /// The placed files by identity. A file that has changed since it was placed has another identity, and is not
+    /// found.
     pub fn by_identity(&self) -> HashMap<u64, &PlacedFile> {
         self.files.iter().map(|placed| (identity(&placed.file), placed)).collect()
     }
