@@ -24,7 +24,7 @@ impl EmulatedNode {
         f64::from(self.cores) * self.clock
     }
 
-    /// More threads than the node has cores share those cores.
+    /// The pace of each of `threads` threads. If there are more threads than cores, they share the cores.
     pub fn pace_with(&self, threads: u32) -> Pace {
         let (mut pace, share) = (self.pace.clone(), (f64::from(self.cores) / f64::from(threads)).min(1.0));
         pace.speeds.iter_mut().for_each(|(_, speed)| *speed *= share);
@@ -37,7 +37,7 @@ impl Cluster {
         self.nodes.iter().find(|node| node.name == name)
     }
 
-    /// When `bytes` of work are done if every core works all the time.
+    /// The seconds that `bytes` of work take if every core works all the time.
     pub fn ideal_seconds(&self, bytes: f64) -> f64 {
         let mut changes: Vec<(f64, f64)> = Vec::new();
         for EmulatedNode { cores, pace, .. } in &self.nodes {
@@ -62,25 +62,25 @@ impl Cluster {
 /// How fast one core of an emulated node works.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pace {
-    /// At speed 1.
+    /// The bytes of work that the core does in a second, at speed 1.
     pub bytes_per_second: f64,
-    /// The speed from each moment on, in order. The first moment is zero, the job's first task.
+    /// Each change of speed with its time, in order. Times count from the job's first task, and the first is zero.
     pub speeds: Vec<(Duration, f64)>,
 }
 
 impl Pace {
-    fn place_at(&self, moment: Duration) -> usize {
+    fn change_in_force(&self, moment: Duration) -> usize {
         self.speeds.partition_point(|&(at, _)| at <= moment).saturating_sub(1)
     }
 
     pub fn speed_at(&self, moment: Duration) -> f64 {
-        self.speeds.get(self.place_at(moment)).map_or(1.0, |&(_, speed)| speed)
+        self.speeds.get(self.change_in_force(moment)).map_or(1.0, |&(_, speed)| speed)
     }
 
     /// When work that would take `nominal` at speed 1 ends, if it starts at `start`.
     pub fn finish(&self, start: Duration, nominal: Duration) -> Duration {
         let (mut now, mut left) = (start.as_secs_f64(), nominal.as_secs_f64());
-        for (place, &(_, speed)) in self.speeds.iter().enumerate().skip(self.place_at(start)) {
+        for (place, &(_, speed)) in self.speeds.iter().enumerate().skip(self.change_in_force(start)) {
             let until = self.speeds.get(place + 1).map_or(f64::INFINITY, |(next, _)| next.as_secs_f64());
             let span = (until - now).clamp(0.0, left / speed);
             now += span;

@@ -1,4 +1,6 @@
-//! How to reach a master. It leaves this in the job directory.
+//! How to reach a master, which leaves this in the job directory.
+//!
+//! These types hold tokens. They do not implement `Debug`, so that they cannot end up in a log.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -7,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Epoch;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Contact {
     pub version: u32,
     pub release: String,
@@ -26,8 +28,8 @@ impl Contact {
     pub const SERVER_NAME: &str = "marla";
 }
 
-/// Where the page is served without TLS, on loopback, and the token that can only read.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The loopback address at which the page is served without TLS, and a token that only allows reading.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Page {
     pub address: SocketAddr,
     pub token: String,

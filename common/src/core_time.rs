@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct CoreTime {
     pub reading: f64,
-    /// All else that a unit does, and so all that a user's program does.
+    /// Everything else that a unit does. This includes all that a user's program does, even its own reading.
     pub computing: f64,
     pub writing: f64,
-    /// Spent beside the cores, by the one thread that flushes.
+    /// Time that the worker's one flushing thread has spent, alongside the cores.
     pub flushing: f64,
-    /// Read and written.
+    /// The bytes that were read and written.
     pub bytes: u64,
 }
 
@@ -22,7 +22,8 @@ impl CoreTime {
         self.combined(other, |a, b| a + b, u64::saturating_add)
     }
 
-    /// How far it has risen above `earlier`. Times come off the wire, and go into sums that must stay finite.
+    /// The time since `earlier`. It is clamped because the figures come from workers, and sums of them must stay
+    /// finite.
     #[must_use]
     pub fn since(self, earlier: Self) -> Self {
         self.combined(earlier, |a, b| (a - b).clamp(0.0, 1e12), u64::saturating_sub)

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use crate::text::{grouped, size};
 use crate::{Error, Result};
 
-/// A unit's counters travel to the master in one message, which bounds their number and their names.
+/// A unit's counters travel to the master in one message, so their number and the length of their names are limited.
 pub const MOST_COUNTERS: usize = 10_000;
 const MOST_NAME_BYTES: usize = 400_000;
 
-/// Group, then name, then amount.
+/// The amounts, by group and then by name.
 pub type Counters = BTreeMap<String, BTreeMap<String, i64>>;
 
 pub fn count(counters: &mut Counters, group: &str, name: &str, amount: i64) {

@@ -20,7 +20,8 @@ pub enum ErrorKind {
     Invalid,
     /// Another try, or another node, may succeed.
     Failed,
-    /// Nobody's fault, and the same command will resume: a full disk, no workers, a cancellation.
+    /// Nobody is to blame, and the same command will resume: the disk is full, there are no workers, or the user
+    /// cancelled.
     Stopped,
     /// These pieces of an earlier stage do not match their checksums.
     Damaged { stage: StageIndex, units: Vec<Unit> },
@@ -55,7 +56,7 @@ impl Error {
         Self::new(ErrorKind::Stopped, message)
     }
 
-    /// A stop that needs no mending.
+    /// A stop after which the user need only run the same command again.
     pub fn resumable(message: impl Into<String>) -> Self {
         Self::stopped(message).hint(RESUME)
     }
@@ -73,7 +74,8 @@ impl Error {
         Self::new(ErrorKind::Damaged { stage, units }, "a finished piece does not match its checksum")
     }
 
-    /// Collects results, but reads on past damage, so that all of it is redone at once.
+    /// Collects results, and stops at the first error, except that all damaged pieces are gathered into one error.
+    /// They can then be redone together.
     pub fn collect_damage<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
         let (mut values, mut damage) = (Vec::new(), None);
         for result in results {
@@ -121,7 +123,7 @@ impl Error {
     }
 }
 
-/// For a file that could grow no further.
+/// The hint for a file that could not grow any further.
 pub fn file_size_advice() -> String {
     match getrlimit(Resource::Fsize).current {
         Some(limit) => format!(

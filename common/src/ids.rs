@@ -15,12 +15,12 @@ macro_rules! id {
     };
 }
 
-id!(/** Random; kept across resumes, replaced by a fresh start. */ JobId(u64));
+id!(/** A random number. It stays the same when a job resumes, and `--fresh` draws a new one. */ JobId(u64));
 id!(/** Counts the masters that a job directory has had, from 1. */ Epoch(u32));
-id!(/** A node's place in one master's table of names. */ NodeId(u32));
-id!(/** A stage's place in its job, from 0. */ StageIndex(u32));
-id!(/** A task's place in its stage, from 0. Retries and split-off parts keep it. */ TaskId(u64));
-id!(/** Unique in a job directory: the epoch, then a count. Zero means none. */ AttemptId(u64));
+id!(/** A node's index in one master's table of names. */ NodeId(u32));
+id!(/** A stage's index in its job, from 0. */ StageIndex(u32));
+id!(/** A task's index in its stage, from 0. Its retries and the parts split off it have the same id. */ TaskId(u64));
+id!(/** Unique in a job directory, since the high bits are the epoch and the low bits a count. Zero means none. */ AttemptId(u64));
 
 impl NodeId {
     pub fn index(self) -> usize {

@@ -8,10 +8,11 @@ use crate::text::OsText;
 #[derive(Clone, Debug, PartialEq)]
 pub struct ItemFile {
     pub path: OsText,
-    /// Whether a folder of this name is the item's own. One that many items share would be walked for each of them.
+    /// Whether to look inside the path if it is a folder. That is only done for a path that belongs to this item
+    /// alone, because a folder that many items share would be walked once for each.
     pub may_be_folder: bool,
 }
 
-/// A checksum of a file's path, and one of its size and times.
+/// Two checksums: one of a file's path, and one of its size and times.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileStamp(pub u64, pub u64);

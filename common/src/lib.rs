@@ -1,6 +1,6 @@
 //! The vocabulary that every part of marla shares: ids, sets of units, options, messages, events and errors.
 //!
-//! It never reads or writes a file, and makes no scheduling decision. Internal to marla: any release may change it.
+//! It must never read or write a file, or make a scheduling decision. Internal to marla: any release may change it.
 
 pub mod causes;
 pub mod cluster;
@@ -32,7 +32,8 @@ pub fn checksum(seed: u64, bytes: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot_with_seed(seed, bytes)
 }
 
-/// Locks a mutex whose data stays sound when a holder panics: a job's panic is only a failed attempt.
+/// Locks a mutex, even if a thread panicked while it held it. A panic in a job only fails that attempt, and the data
+/// under marla's locks stays valid.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -1,10 +1,13 @@
 //! Names with ranges of numbers in them, as Slurm writes them: `n[08-10,3]` is n08, n09, n10 and n3.
+//!
+//! The `hostlist-parser` crate does not fit: it cannot limit the number of names, and refuses `user@host` and faults.
 
 use crate::text::grouped;
 
 pub const MOST_NAMES: usize = 100_000;
 
-/// At least one name, and at most `room`. An error's words follow the pattern in a sentence.
+/// Expands `pattern` into at least one name and at most `room`. An error is worded to follow the pattern in a
+/// sentence.
 pub fn expand(pattern: &str, room: usize) -> Result<Vec<String>, String> {
     let too_many = || format!("makes more than {} names", grouped(MOST_NAMES as u64));
     let (mut names, mut rest) = (vec![String::new()], pattern);

@@ -11,7 +11,7 @@ use crate::cluster::Cluster;
 use crate::fault::Fault;
 use crate::text::OsText;
 
-/// How tasks are sized and bound to nodes.
+/// How large tasks are, and which node gets each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Policy {
@@ -57,6 +57,7 @@ impl FromStr for Policy {
     }
 }
 
+/// How many tasks a stage is cut into, if the user has said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Granularity {
     Tasks(u64),
@@ -67,17 +68,18 @@ pub enum Granularity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Quorum {
     AtLeast(u32),
-    /// Every one that marla is starting.
+    /// Every worker that marla is starting.
     AllStarted,
 }
 
 /// When a failure is a strike.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StrikeRule {
-    /// When the node fails clearly more than its peers. Outages are waited out, and a blacklisted node may return.
+    /// A failure is a strike if the node fails clearly more often than its peers. Outages are waited out, and a
+    /// blacklisted node may return.
     #[default]
     Fair,
-    /// Whenever another node completes the task, as MARLA's paper has it.
+    /// A failure is a strike whenever another node then completes the task, as in the MARLA paper.
     Paper,
 }
 
@@ -92,16 +94,16 @@ pub struct Rules {
     pub tune_ranks: bool,
     pub attempts: u32,
     pub strikes: u32,
-    #[serde(default)]
     pub strike_rule: StrikeRule,
     pub lease: Duration,
-    /// Patience with no usable worker, for which `None` is no limit, and with an outage.
+    /// How long the job waits while it has no usable worker, or during an outage. With `None` it waits for workers
+    /// for ever.
     pub wait: Option<Duration>,
 }
 
-/// More than any machine has; the bound keeps a mistake from sizing the master's tables.
+/// This is more than any machine has. It keeps a mistyped number from making the master's tables huge.
 pub const MOST_CORES: u32 = 4096;
-/// Each is a process on one machine.
+/// Local workers are limited because each is a process on one machine.
 pub const MOST_LOCAL_WORKERS: u32 = 4096;
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 
@@ -129,11 +131,11 @@ pub enum Durability {
     Nothing,
     #[default]
     Output,
-    /// Also each finished unit, before it is reported.
+    /// The output, and also each finished unit before it is reported.
     Everything,
 }
 
-/// What becomes of the processes that are still there when a run's own has ended.
+/// What to do about the processes that a user's program leaves running when it ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Leftovers {
     #[default]
@@ -154,8 +156,7 @@ pub struct RunOptions {
     pub buffer_size: Option<u64>,
     pub faults: Vec<Fault>,
     pub cluster: Option<Cluster>,
-    /// Of real nodes, by name.
-    #[serde(default)]
+    /// The rack of each real node, by the node's name.
     pub racks: BTreeMap<String, String>,
     pub ranks: Option<OsText>,
     pub placement: Option<OsText>,

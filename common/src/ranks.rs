@@ -5,15 +5,17 @@ use serde::{Deserialize, Serialize};
 pub const MIDDLE_RANK: u8 = 16;
 pub const TOP_RANK: u8 = 32;
 
-/// A node's speed over the mean, as its rank says it.
+/// How many times as fast as the mean a node of this rank is. Four ranks make a factor of two.
 pub fn weight(rank: f64) -> f64 {
     ((rank - f64::from(MIDDLE_RANK)) / 4.0).exp2()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ranked {
-    /// ActCap's ψ, from 0 to 32.
+    /// The rank, from 0 to 32. The ActCap paper calls it ψ.
     pub rank: f64,
+    /// Whether the node is so slow that ActCap counts it as incapable. Rank files that users write may leave this
+    /// out.
     #[serde(default)]
     pub incapable: bool,
 }

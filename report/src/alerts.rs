@@ -7,7 +7,7 @@ use marla_common::text::{counted, seconds};
 use marla_common::{AttemptId, Unit};
 use serde::{Deserialize, Serialize};
 
-/// A list whose items grow in size may have very many, and the first say enough.
+/// No more long runs are listed. A list whose items grow in size may have very many, and the first ones say enough.
 const MOST_LONG_RUNS: usize = 100;
 
 /// A time in which many nodes failed at once, and were held back.
@@ -17,7 +17,7 @@ pub struct OutageReport {
     pub end: Option<f64>,
     pub nodes: u32,
     pub cause: String,
-    /// Whether runs succeeded again before it was given up waiting for.
+    /// Whether runs succeeded again before the job gave up waiting.
     pub recovered: bool,
 }
 
@@ -27,7 +27,7 @@ pub struct LongRunReport {
     pub node: String,
     pub start: f64,
     pub end: Option<f64>,
-    /// The seconds of the longest run of its stage that had finished when it was named.
+    /// The seconds of the longest run in its stage that had finished when this one was reported.
     pub longest_peer: f64,
 }
 
@@ -37,7 +37,7 @@ pub struct Alerts {
     pub outages: Vec<OutageReport>,
     #[serde(default)]
     pub long_runs: Vec<LongRunReport>,
-    /// The places of the long runs that have not ended.
+    /// For each long run that has not ended, its index in `long_runs`.
     #[serde(skip)]
     running: HashMap<(AttemptId, Unit), usize>,
 }
@@ -104,7 +104,7 @@ impl Alerts {
         }
     }
 
-    /// A line for each that has not ended, `now` seconds into the job.
+    /// A line for each outage and long run that has not ended, `now` seconds into the job.
     pub fn current(&self, now: f64) -> Vec<String> {
         let outages = self.outages.iter().filter(|outage| outage.end.is_none());
         let runs = self.long_runs.iter().filter(|run| run.end.is_none());

@@ -1,6 +1,7 @@
 //! Where a job's time went, and the one change most likely to help.
 //!
-//! Each possible cause is charged the core-seconds that were measured as lost to it, and the dearest is named.
+//! For each possible cause, `suspects` works out the core-seconds that were lost to it. The one that lost most is
+//! named.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use super::ledger::Ledger;
 use super::suspects::Suspect;
 use super::{JobStatus, Report};
 
-/// A cause is named if it cost this share of the job, and this long.
+/// A cause is only named if it cost at least this share of the job's time, and at least `NOTABLE_TIME`.
 const NOTABLE_SHARE: f64 = 0.1;
 const NOTABLE_TIME: Duration = Duration::from_millis(500);
 
@@ -23,15 +24,15 @@ pub struct Diagnosis {
     pub advice: String,
 }
 
-/// The mean core's seconds, which add up to the time since the master started.
+/// How an average core spent its seconds. The parts add up to the time since the master started.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Breakdown {
-    /// For workers to come, or to come back.
+    /// Waiting for workers to join, or to come back.
     pub waiting: f64,
     pub reading: f64,
     pub computing: f64,
     pub writing: f64,
-    /// With no unit to run, while other cores still had some.
+    /// Idle at the end of a stage, while other cores still had units to run.
     pub tail: f64,
     /// Planning, fetching tasks, committing, outages, and workers' silence.
     pub other: f64,
@@ -66,24 +67,25 @@ pub enum Cause {
     None,
 }
 
+/// What the diagnosis is made from. The times are core-seconds.
 pub(super) struct Evidence<'a> {
-    /// With its nodes in the order of their ids.
+    /// The report, with its nodes still in the order of their ids.
     pub report: &'a Report,
     pub ledger: &'a Ledger,
     pub reading: f64,
     pub computing: f64,
     pub writing: f64,
-    /// Core-seconds with a unit to run that no clock accounts for.
+    /// Time in which a core had a unit to run but its clock measured nothing, such as between two tasks.
     pub between: f64,
 }
 
-/// `None` until a worker's clocks have measured something.
+/// Returns `None` until a worker has reported some measured time.
 pub(super) fn diagnose(report: &Report, ledger: &Ledger) -> Option<Diagnosis> {
     let evidence = Evidence::new(report, ledger)?;
     let cores = ledger.most_cores as f64;
     let notable = NOTABLE_TIME.as_secs_f64().max(NOTABLE_SHARE * ledger.until) * cores;
-    let dearest = evidence.suspects().into_iter().max_by(|a, b| a.core_seconds.total_cmp(&b.core_seconds));
-    let Suspect { cause, finding, advice, .. } = match dearest.filter(|it| it.core_seconds >= notable) {
+    let costliest = evidence.suspects().into_iter().max_by(|a, b| a.core_seconds.total_cmp(&b.core_seconds));
+    let Suspect { cause, finding, advice, .. } = match costliest.filter(|it| it.core_seconds >= notable) {
         Some(it) => {
             let finding = format!("{}, which cost about {}", it.finding, seconds(it.core_seconds / cores));
             Suspect { finding, ..it }
@@ -100,7 +102,7 @@ impl<'a> Evidence<'a> {
         if busy <= 0.0 || ledger.most_cores == 0 || ledger.until <= 0.0 {
             return None;
         }
-        // The last moments of a running job are taken to be like the rest.
+        // Workers have not yet reported their last moments. In a running job those are assumed to be like the rest.
         let untimed = if report.status == JobStatus::Running { ledger.untimed() } else { 0.0 };
         let accounted = (busy + untimed).min(ledger.assigned);
         let [reading, computing, writing] =

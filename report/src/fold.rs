@@ -10,13 +10,13 @@ use marla_common::ranks::MIDDLE_RANK;
 use marla_common::{AttemptId, NodeId, Result, StageIndex, TaskId};
 
 use super::diagnosis::diagnose;
-use super::history::History;
 use super::ledger::{Ledger, Phase};
+use super::paged_list::PagedList;
 use super::{AttemptReport, FaultReport, NodeReport, Report, StageReport};
 
-/// An `AttemptReport` without its names.
+/// An `AttemptReport` with ids in place of names, which takes less memory.
 #[derive(Clone)]
-struct Row {
+struct AttemptRow {
     stage: StageIndex,
     task: TaskId,
     node: NodeId,
@@ -29,27 +29,28 @@ struct Row {
     cause: Option<Arc<str>>,
 }
 
-/// What a node holds.
+/// The attempts and units that a node holds now.
 #[derive(Clone, Default)]
-struct Load {
+struct NodeLoad {
     attempts: u32,
     units: u64,
-    /// Since when it has held any attempt.
+    /// When it last went from holding no attempt to holding one.
     since: f64,
     /// When it last finished a unit, or took up work.
     finished: f64,
 }
 
-/// A copy costs time for each node, but next to none for the attempts that have ended.
+/// The state of a report that events are added to. It is cheap to clone however many attempts have ended, so a master
+/// can hand it to another thread.
 #[derive(Clone, Default)]
 pub struct Fold {
     report: Report,
     first_task: Option<f64>,
     stage: StageIndex,
-    rows: History<Row>,
-    /// Each running attempt's place among the rows.
+    rows: PagedList<AttemptRow>,
+    /// For each running attempt, its index in `rows`.
     running: HashMap<AttemptId, usize>,
-    loads: Vec<Load>,
+    loads: Vec<NodeLoad>,
     ledger: Ledger,
     latest: f64,
     outcomes: [u64; Outcome::ALL.len()],
@@ -102,7 +103,7 @@ impl Fold {
         let node_of =
             |attempt| Some(nodes[self.rows.get(*self.running.get(&attempt)?).node.index()].name.clone());
         alerts.add(time, &record.log_event, node_of);
-        // A record about a node or stage that a damaged log never introduced is passed over.
+        // A damaged log may mention a node or stage that it never introduced. Such a record is ignored.
         let _ = self.apply(record.at, &record.log_event).and_then(|()| self.ledger.add(&record.log_event));
     }
 
@@ -159,7 +160,7 @@ impl Fold {
                     rank: MIDDLE_RANK,
                     ..NodeReport::default()
                 });
-                self.loads.push(Load::default());
+                self.loads.push(NodeLoad::default());
             }
             LogEvent::Started { .. } | LogEvent::Named { .. } | LogEvent::Timed { .. } => {}
             LogEvent::OutageBegan { .. } | LogEvent::OutageEnded { .. } | LogEvent::SlotsChanged { .. } => {}
@@ -175,7 +176,7 @@ impl Fold {
             LogEvent::Left { node, .. } => self.node(*node)?.connected = false,
             &LogEvent::Assigned { attempt, stage, task, node, units, subtasks, origin } => {
                 let (start, outcome) = (at - *self.first_task.get_or_insert(at), Outcome::Running);
-                let row = Row {
+                let row = AttemptRow {
                     stage,
                     task,
                     node,
@@ -242,7 +243,7 @@ impl Fold {
         Some(())
     }
 
-    fn start_attempt(&mut self, at: f64, attempt: AttemptId, row: Row) -> Option<()> {
+    fn start_attempt(&mut self, at: f64, attempt: AttemptId, row: AttemptRow) -> Option<()> {
         self.stage(row.stage)?.start.get_or_insert(row.start);
         let load = self.loads.get_mut(row.node.index())?;
         if load.attempts == 0 {
@@ -279,7 +280,7 @@ impl Fold {
     }
 
     fn named(&self, place: usize) -> AttemptReport {
-        let &Row { stage, task, node, start, end, units, subtasks, origin, outcome, ref cause } =
+        let &AttemptRow { stage, task, node, start, end, units, subtasks, origin, outcome, ref cause } =
             self.rows.get(place);
         let (stage, node) =
             (self.report.stages[stage.index()].name.clone(), self.report.nodes[node.index()].name.clone());
@@ -305,7 +306,7 @@ impl Fold {
         self.report_from(0, now)
     }
 
-    /// The report without the attempts before the one at place `first`.
+    /// Like `report`, but leaves out the first `first` attempts.
     pub fn report_from(&self, first: usize, now: f64) -> Report {
         let now = if self.report.status == JobStatus::Running { now } else { self.latest };
         let mut report = self.report.clone();
@@ -336,7 +337,7 @@ impl Fold {
         report.transferred_fraction = (located > 0).then(|| ratio(moved, located));
         // A node may be known only from an earlier master's journal.
         report.nodes.retain(|node| node.cores > 0 || node.strikes > 0 || node.placement.is_some());
-        // By length first, so that w2 comes before w10.
+        // Names are sorted by their stem and then their length, so that w2 comes before w10.
         let order = |name: &str| (name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(), name.len());
         report.nodes.sort_by_cached_key(|node| (order(&node.name), node.name.clone()));
         report

@@ -1,6 +1,8 @@
-//! Accounts for every second of every core, for the diagnosis. An event costs the same however large the job.
+//! Accounts for every second of every core, for the diagnosis. The cost of adding an event does not grow with the
+//! job.
 //!
-//! The event log says when a core was absent, or had no unit to run. The workers' clocks say what it did with one.
+//! The event log says when a core was absent or had no unit to run. The workers' clocks say what it did while it had
+//! one.
 
 use std::collections::BTreeMap;
 
@@ -23,28 +25,30 @@ pub enum Phase {
 
 #[derive(Clone, Default)]
 struct NodeAccount {
-    /// The slots of its worker, and those that count: none while it is blacklisted.
+    /// The slots that its worker offers.
     offered: u64,
-    slots: u64,
     /// The slots that its worker had, and has given up for now.
     given_up: u64,
     is_blacklisted: bool,
     is_local: bool,
     /// The unfinished units of its attempts.
     held: u64,
+    /// The second up to which `untimed` and `unfinished` are counted.
     updated: f64,
-    /// Core-seconds with a unit since its worker's clocks were last logged, and since it last finished one.
+    /// The core-seconds in which it had a unit to run, since its worker last reported its clocks.
     untimed: f64,
+    /// The same, since it last finished a unit. This is the time that is lost if its attempt fails.
     unfinished: f64,
 }
 
 impl NodeAccount {
-    fn count_slots(&mut self) {
-        self.slots = if self.is_blacklisted { 0 } else { self.offered };
+    /// The slots that the job can use.
+    fn slots(&self) -> u64 {
+        if self.is_blacklisted { 0 } else { self.offered }
     }
 
     fn occupied(&self) -> u64 {
-        self.held.min(self.slots)
+        self.held.min(self.slots())
     }
 }
 
@@ -58,10 +62,10 @@ pub struct StageAccount {
     pub units: BTreeMap<NodeId, UnitTimes>,
 }
 
-/// Times are core-seconds, unless they say otherwise.
+/// Where the cores' time has gone so far. Times are core-seconds, unless they say otherwise.
 #[derive(Clone, Default)]
 pub struct Ledger {
-    /// The second up to which all is accounted for.
+    /// The second up to which everything is accounted for.
     pub until: f64,
     connected: u64,
     given_up: u64,
@@ -73,30 +77,31 @@ pub struct Ledger {
     connected_nodes: u64,
     /// The second until which the first task waited for workers.
     pub gathered_at: f64,
-    /// Before a core's worker came, or while the job waited for the others.
+    /// Time before a core's worker joined, or while the job waited for the other workers.
     pub late: f64,
-    /// After a core's worker had gone.
+    /// Time after a core's worker had left.
     pub gone: f64,
-    /// While a connected worker had given up the slot, which is nobody's fault.
+    /// Time in which a connected worker had given up the slot, which is nobody's fault.
     pub lent: f64,
-    /// How many workers went while the job had work for them: of those that the master started itself, and of the others.
+    /// How many workers left while the job had work for them. Local workers and the others are counted separately.
     pub local_departures: u64,
     pub other_departures: u64,
-    /// With no unit to run, in an outage.
+    /// Time with no unit to run, during an outage.
     pub held_back: f64,
+    /// Time with no unit to run, while the master planned or committed.
     pub planning: f64,
-    /// With a unit to run, as the master saw it.
+    /// Time with a unit to run, as the master saw it.
     pub assigned: f64,
-    /// The part of that which ended in a failure.
+    /// The part of `assigned` that ended in a failure.
     pub failed: f64,
-    /// Flushing is weighted by the cores that it may have held up.
+    /// The sum of the workers' clocks. Flushing time is multiplied by the number of cores that it may have held up.
     pub timed: CoreTime,
     pub stages: Vec<StageAccount>,
     nodes: Vec<NodeAccount>,
 }
 
 impl Ledger {
-    /// The job has been in `phase` since the last call.
+    /// Accounts for the time since the last call, during which the job was in `phase`.
     pub fn advance(&mut self, now: f64, phase: Phase) {
         let span = (now - self.until).max(0.0);
         self.until += span;
@@ -168,7 +173,7 @@ impl Ledger {
             LogEvent::Timed { node, cores, stage, units } => {
                 let slots = self.update(node, |node| {
                     node.untimed = 0.0;
-                    node.slots
+                    node.slots()
                 })?;
                 let flushing = cores.flushing * slots.max(1) as f64;
                 self.timed = self.timed.plus(CoreTime { flushing, ..cores });
@@ -200,15 +205,14 @@ impl Ledger {
 
     fn update<T>(&mut self, node: NodeId, change: impl FnOnce(&mut NodeAccount) -> T) -> Option<T> {
         let node = self.nodes.get_mut(node.index())?;
-        let (slots, occupied, given_up) = (node.slots, node.occupied(), node.given_up);
-        let spent = occupied as f64 * (self.until - std::mem::replace(&mut node.updated, self.until));
-        node.untimed += spent;
-        node.unfinished += spent;
+        let (slots, occupied, given_up) = (node.slots(), node.occupied(), node.given_up);
+        let busy = occupied as f64 * (self.until - std::mem::replace(&mut node.updated, self.until));
+        node.untimed += busy;
+        node.unfinished += busy;
         let result = change(node);
-        node.count_slots();
-        self.connected = self.connected - slots + node.slots;
+        self.connected = self.connected - slots + node.slots();
         self.given_up = self.given_up - given_up + node.given_up;
-        self.connected_nodes = self.connected_nodes - slots.min(1) + node.slots.min(1);
+        self.connected_nodes = self.connected_nodes - slots.min(1) + node.slots().min(1);
         self.occupied = self.occupied - occupied + node.occupied();
         Some(result)
     }

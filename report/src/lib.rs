@@ -1,12 +1,16 @@
-//! The report: what `--report`, `marla status`, the page and the metrics show. docs/formats.md describes it.
+//! Turns a job's event log into what users see: the report, its diagnosis, the metrics and the page. docs/formats.md
+//! describes the report.
+//!
+//! It must never read a file or a clock, and nothing that it computes may steer a job. The same events therefore give
+//! the same report, live or years later. Internal to marla: any release may change it.
 
 mod alerts;
 mod diagnosis;
 mod fold;
-mod history;
 mod ledger;
 pub mod metrics;
 pub mod page;
+mod paged_list;
 mod slow_nodes;
 mod suspects;
 mod throughput;
@@ -68,7 +72,7 @@ pub struct StageReport {
     pub reused_units: u64,
     /// When its first task was given out.
     pub start: Option<f64>,
-    /// For the stage that is running, at its pace so far.
+    /// The time that the stage still needs at its pace so far, if it is running.
     pub seconds_left: Option<f64>,
 }
 
@@ -85,19 +89,19 @@ pub struct NodeReport {
     pub blacklisted: bool,
     pub rank: u8,
     pub incapable: bool,
-    /// Each change of rank, after the seconds at which it came.
+    /// Each change of rank, as the job's seconds and the new rank.
     pub rank_history: Vec<(f64, u8)>,
     pub placement: Option<PlacementReport>,
 }
 
-/// Units by where their blocks lay, and each kind's share of the three together.
+/// A node's units, counted by where their blocks were placed. Each share is of the three counts together.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PlacementReport {
-    /// Ran here, with a copy here.
+    /// Units that ran on this node, which had a copy of their block.
     pub local_units: u64,
-    /// Ran here, with no copy here.
+    /// Units that ran on this node, which had no copy of their block.
     pub in_units: u64,
-    /// Ran on a node with no copy, while the first copy was here.
+    /// Units that ran on another node without a copy, although this node had the first copy.
     pub out_units: u64,
     pub local_share: f64,
     pub in_share: f64,
@@ -106,7 +110,7 @@ pub struct PlacementReport {
     pub local_bytes: u64,
 }
 
-/// Times count from the job's first task.
+/// One attempt at a task. Its times count from the job's first task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttemptReport {
     pub stage: String,

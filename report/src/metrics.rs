@@ -1,4 +1,6 @@
 //! The report in Prometheus's text format. The names are public, and listed in docs/watching.md.
+//!
+//! The `prometheus` crate would replace only `label` and `family`, and was measured to add 7 CPU seconds to a build.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +31,8 @@ fn label(name: &str, value: &str) -> String {
     format!("{{{name}=\"{value}\"}}")
 }
 
-/// Samples with the same labels are added up, since a scrape with two is refused.
+/// The text of one metric. Samples with the same labels are added up, because Prometheus refuses a scrape that has
+/// two.
 fn family(name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) -> String {
     let mut sums = BTreeMap::<String, f64>::new();
     samples.into_iter().for_each(|(labels, value)| *sums.entry(labels).or_default() += value);

@@ -15,7 +15,8 @@ pub struct SlowNode {
     pub lost: f64,
 }
 
-/// Units may differ in size, so a node must be slow both by the unit and by the byte.
+/// Units may differ in size, so a node counts as slow only if both its time for a unit and its time for a byte are
+/// long.
 pub fn slow_nodes(account: &StageAccount) -> Vec<SlowNode> {
     let pace = |units: &UnitTimes| {
         let usual = units.usual()?;

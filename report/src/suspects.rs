@@ -1,4 +1,4 @@
-//! The possible causes of a slow job: what each is charged, and the words for it.
+//! The possible causes of a slow job: how much time each has cost, and what to tell the user about it.
 
 use marla_common::events::UnitTimes;
 use marla_common::options::Policy;
@@ -10,12 +10,15 @@ use super::ledger::{Ledger, StageAccount};
 use super::slow_nodes::{SlowNode, slow_nodes};
 use super::{JobStatus, NodeReport, StageReport};
 
-/// Bytes a second that a core moves from a local disk. Only time beyond that is charged to storage.
+/// The bytes a second that one core reads or writes on a local disk. Only time beyond that is blamed on storage.
 const QUICK_STORAGE: f64 = 500e6;
-/// Fewer tasks than this for each node, or units for each core, cannot even out their ends.
+/// With fewer tasks than this for each node, or fewer units for each core, they cannot all finish at about the same
+/// time.
 const ENOUGH_EACH: u64 = 4;
-/// In seconds. Only between tasks as short as this can fetching them be what cores wait for.
+/// Only if tasks take fewer seconds than this can fetching them be what the cores wait for.
 const SHORT_TASK: f64 = 0.1;
+
+const OUTAGE_ADVICE: &str = "see with marla logs what the runs were missing";
 
 pub struct Suspect {
     pub cause: Cause,
@@ -28,7 +31,7 @@ fn suspect(cause: Cause, core_seconds: f64, finding: String, advice: &str) -> Su
     Suspect { cause, core_seconds, finding, advice: advice.to_owned() }
 }
 
-fn mend(node: &str) -> String {
+fn advice_for_bad_node(node: &str) -> String {
     format!("mend or leave out {node}; marla logs shows what went wrong")
 }
 
@@ -56,26 +59,31 @@ impl Evidence<'_> {
     }
 
     pub fn nothing_notable(&self, is_short: bool) -> Suspect {
-        let barred = self.report.nodes.iter().find(|node| node.blacklisted).map(|node| mend(&node.name));
+        let advice = self
+            .report
+            .nodes
+            .iter()
+            .find(|node| node.blacklisted)
+            .map(|node| advice_for_bad_node(&node.name));
         let has_failed = self.report.status == JobStatus::Failed;
-        let barred = has_failed.then(|| "mend what the error names; marla logs shows more".into()).or(barred);
+        let advice = has_failed.then(|| "mend what the error names; marla logs shows more".into()).or(advice);
         if is_short {
             return suspect(
                 Cause::None,
                 0.0,
                 "too short to have lost much time".into(),
-                barred.as_deref().unwrap_or("nothing to change"),
+                advice.as_deref().unwrap_or("nothing to change"),
             );
         }
         let busy = self.percent(self.reading + self.computing + self.writing);
         let finding = format!("the cores were at work {busy} of the time, and no single delay stands out");
-        suspect(Cause::None, 0.0, finding, barred.as_deref().unwrap_or("add cores or nodes"))
+        suspect(Cause::None, 0.0, finding, advice.as_deref().unwrap_or("add cores or nodes"))
     }
 
     fn late_workers(&self) -> Suspect {
         let Ledger { late, complete_at, gathered_at, most_nodes, .. } = *self.ledger;
         let finding = match most_nodes {
-            // Such as for a host that never came.
+            // The job waited long after its last worker had joined, for example for a host that never came.
             _ if gathered_at > 2.0 * complete_at => {
                 format!("the first task waited {} for workers", seconds(gathered_at))
             }
@@ -106,14 +114,14 @@ impl Evidence<'_> {
         let mut finding = "attempts failed or workers left".to_owned();
         let advice = if let Some(NodeReport { name, strikes, .. }) = worst {
             finding += &format!(" ({name} has {})", counted((*strikes).into(), "strike"));
-            mend(name)
+            advice_for_bad_node(name)
         } else if ledger.other_departures > 0 {
             "see why with marla logs; if allocations ended, ask for longer ones".into()
         } else if ledger.local_departures > 0 {
             "see with marla logs why workers ended; if they ran out of memory, set --memory-per-run".into()
         } else if ledger.held_back > 0.0 {
             finding = "runs failed in an outage".into();
-            "see with marla logs what the runs were missing".into()
+            OUTAGE_ADVICE.into()
         } else {
             finding = "runs failed, and no node was at fault".into();
             "see why with marla logs, and mend the program or its data".into()
@@ -123,12 +131,7 @@ impl Evidence<'_> {
 
     fn outages(&self) -> Suspect {
         let finding = "the cores were held back during an outage, in which all runs failed".into();
-        suspect(
-            Cause::Faults,
-            self.ledger.held_back,
-            finding,
-            "see with marla logs what the runs were missing",
-        )
+        suspect(Cause::Faults, self.ledger.held_back, finding, OUTAGE_ADVICE)
     }
 
     fn planning(&self) -> Suspect {
@@ -137,7 +140,8 @@ impl Evidence<'_> {
         suspect(Cause::Planning, self.ledger.planning, finding, advice)
     }
 
-    /// Under `adaptive` a worker fetches ahead, and its cores do not wait for each other.
+    /// The time that cores lost between tasks. Under `adaptive` there is none: a worker fetches ahead, and its cores
+    /// do not wait for each other.
     fn between_tasks(&self) -> Option<Suspect> {
         let Ledger { assigned, failed, most_cores, most_nodes, .. } = *self.ledger;
         let tasks: u64 = self.ledger.stages.iter().map(|stage| stage.tasks).sum();
@@ -160,17 +164,18 @@ impl Evidence<'_> {
         })
     }
 
-    /// A stage's idle time goes to the first cause that explains it.
+    /// The suspects of one stage. All its idle time is blamed on the first cause that explains it.
     fn of_stage(&self, stage: &StageReport, account: &StageAccount) -> Vec<Suspect> {
         let (cores, nodes) = (self.ledger.most_cores, self.ledger.most_nodes);
         let slow = slow_nodes(account);
-        let are_all_out = stage.finished_units >= stage.units || self.report.status == JobStatus::Running;
-        let starves = stage.units < cores
+        let is_complete_or_running =
+            stage.finished_units >= stage.units || self.report.status == JobStatus::Running;
+        let lacks_work = stage.units < cores
             || account.tasks < nodes.min(stage.units - stage.reused_units.min(stage.units));
-        let waits_for_slow = !starves && slow.iter().any(|it| it.node == account.last_finisher);
-        let tail = if waits_for_slow || account.ends_with_retry || !are_all_out {
+        let waits_for_slow = !lacks_work && slow.iter().any(|it| it.node == account.last_finisher);
+        let tail = if waits_for_slow || account.ends_with_retry || !is_complete_or_running {
             None
-        } else if starves {
+        } else if lacks_work {
             Some(self.few_tasks(stage, account))
         } else {
             let are_few = stage.units < ENOUGH_EACH * cores
@@ -183,14 +188,14 @@ impl Evidence<'_> {
 
     fn few_tasks(&self, stage: &StageReport, account: &StageAccount) -> Suspect {
         let (cores, nodes) = (self.ledger.most_cores, self.ledger.most_nodes);
-        let (amount, takers, advice) = if account.tasks < stage.units && stage.units >= cores {
+        let (amount, resources, advice) = if account.tasks < stage.units && stage.units >= cores {
             let advice =
                 "make more tasks: raise --tasks or --tasks-per-node, or use --policy adaptive without them";
             (counted(account.tasks, "task"), counted(nodes, "node"), advice)
         } else {
             (counted(stage.units, "unit"), counted(cores, "core"), self.how_to_cut_finer(stage))
         };
-        let finding = format!("{} had only {amount} for {takers}", stage.name);
+        let finding = format!("{} had only {amount} for {resources}", stage.name);
         suspect(Cause::FewTasks, account.idle, finding, advice)
     }
 

@@ -20,7 +20,8 @@ impl Default for Throughput {
 }
 
 impl Throughput {
-    /// Work is reported in lumps, so it is spread over the time in which it was done.
+    /// Adds work that was done between `from` and `until`. Workers report in batches, so it is spread evenly over
+    /// that time.
     pub(super) fn add(&mut self, from: f64, until: f64, units: u64, bytes: u64) {
         let until = until.clamp(1e-6, 1e9);
         let from = from.clamp(0.0, until - 1e-6);

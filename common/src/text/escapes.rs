@@ -1,7 +1,7 @@
-//! Keeps users' text from steering a terminal.
+//! Keeps text that comes from users or their programs from sending commands to a terminal.
 
-/// Control characters, and those that turn the direction of the text after them.
-fn steers(character: char) -> bool {
+/// Whether a terminal would obey the character: a control character, or one that changes the direction of the text.
+fn controls_terminal(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -11,16 +11,16 @@ pub fn printable(text: &str) -> String {
     for character in text.chars() {
         match character {
             '\n' | '\t' => plain.push(character),
-            _ if steers(character) => plain.extend(character.escape_default()),
+            _ if controls_terminal(character) => plain.extend(character.escape_default()),
             _ => plain.push(character),
         }
     }
     plain
 }
 
-/// JSON escapes only the first 32 control characters by itself.
+/// Escapes such characters in JSON text. JSON by itself escapes only the first 32 control characters.
 pub fn printable_json(json: String) -> String {
-    let escapes = |character: char| character >= '\x7f' && steers(character);
+    let escapes = |character: char| character >= '\x7f' && controls_terminal(character);
     if !json.contains(escapes) {
         return json;
     }

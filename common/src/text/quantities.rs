@@ -2,24 +2,24 @@
 
 use std::time::Duration;
 
-/// `500,000`
+/// A count with its digits grouped: `500,000`.
 pub fn grouped(count: u64) -> String {
     let digits = count.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
 }
 
-/// `1 task`, `12 tasks`
+/// A count with its noun: `1 task`, `12 tasks`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
-/// `2.2 GB`
+/// A size for people to read: `2.2 GB`.
 pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().si().to_string()
 }
 
-/// `0.25 s`, `3 min 20 s`
+/// A duration for people to read: `0.25 s`, `3 min 20 s`.
 pub fn time(duration: Duration) -> String {
     match duration.as_secs() {
         0..10 => format!("{:.2} s", duration.as_secs_f64()),
@@ -29,7 +29,7 @@ pub fn time(duration: Duration) -> String {
     }
 }
 
-/// `time`, for the seconds of a report.
+/// Like `time`, for the seconds in a report.
 pub fn seconds(seconds: f64) -> String {
     time(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
@@ -49,7 +49,7 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
     time.ok_or_else(|| format!("`{text}` is not a time; write 500ms, 30s, 5m or 2h"))
 }
 
-/// `a, b and 7 more`
+/// The first `most` items, and a count of the rest: `a, b and 7 more`.
 pub fn first_few(items: impl IntoIterator<Item = impl AsRef<str>>, most: usize, separator: &str) -> String {
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(most).map(|item| item.as_ref().to_owned()).collect();

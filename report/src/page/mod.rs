@@ -1,12 +1,13 @@
-//! The page, as one file: live, when it asks the master for the report; or saved, with the report inside.
-
-use crate::Report;
+//! Builds the page as one HTML file. The live page asks the master for the report, and a saved page has it inside.
 
 use marla_common::secret;
 
+use crate::Report;
+
 const FRAME: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
-/// Each after those that it imports. They are joined into one module, so no two may declare the same name.
+/// Each script comes after those that it imports. They are joined into one module, so no two may declare the same
+/// name.
 const SCRIPTS: [&str; 6] = [
     include_str!("text.js"),
     include_str!("plot.js"),
@@ -24,11 +25,12 @@ pub fn live() -> String {
 }
 
 pub fn saved(report: &Report) -> String {
-    // In JSON a `<` stands only inside strings, where it could otherwise end the element.
+    // A `<` could end the script element. In JSON it occurs only inside strings, where it can be escaped.
     assemble("'none'", &serde_json::to_string(report).unwrap_or_default().replace('<', r"\u003c"))
 }
 
-/// Nothing runs without the nonce, and trusted types make any attempt to parse text as HTML an error.
+/// The page's security policy runs only scripts that carry a random nonce, and makes it an error to parse any text as
+/// HTML. So a node's name or an error message cannot inject code.
 fn assemble(may_connect_to: &str, report: &str) -> String {
     let nonce = secret();
     let policy = format!(

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 const PAGE: usize = 512;
 
-/// Copies share their pages; a change copies only the page that it touches.
+/// The items are kept in pages that copies share. A change copies only the page that it touches.
 #[derive(Clone)]
-pub struct History<T>(Vec<Arc<Vec<T>>>);
+pub struct PagedList<T>(Vec<Arc<Vec<T>>>);
 
-impl<T> Default for History<T> {
+impl<T> Default for PagedList<T> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T: Clone> History<T> {
+impl<T: Clone> PagedList<T> {
     pub fn len(&self) -> usize {
         self.0.last().map_or(0, |last| (self.0.len() - 1) * PAGE + last.len())
     }
@@ -41,13 +41,13 @@ mod tests {
 
     #[test]
     fn a_copy_keeps_what_it_saw_and_shares_the_pages_that_did_not_change() {
-        let mut history = History::default();
-        (0..2 * PAGE + 1).for_each(|item| history.push(item));
-        let copy = history.clone();
-        *history.get_mut(PAGE) = 0;
-        history.push(0);
+        let mut list = PagedList::default();
+        (0..2 * PAGE + 1).for_each(|item| list.push(item));
+        let copy = list.clone();
+        *list.get_mut(PAGE) = 0;
+        list.push(0);
         assert_eq!((copy.len(), *copy.get(PAGE)), (2 * PAGE + 1, PAGE));
-        assert_eq!((history.len(), *history.get(PAGE)), (2 * PAGE + 2, 0));
-        assert!(Arc::ptr_eq(&history.0[0], &copy.0[0]));
+        assert_eq!((list.len(), *list.get(PAGE)), (2 * PAGE + 2, 0));
+        assert!(Arc::ptr_eq(&list.0[0], &copy.0[0]));
     }
 }
