@@ -12,6 +12,7 @@ mod formats;
 mod hadoop;
 mod joining;
 mod lab;
+mod layers;
 mod matmul;
 mod newcomers;
 mod nodes;
