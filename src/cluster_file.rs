@@ -15,7 +15,7 @@ use toml::{Spanned, Table, Value};
 
 pub enum Described {
     Emulated(Cluster),
-    /// The racks are by node name.
+    /// Real hosts, and the rack of each by its node's name.
     Real {
         hosts: Vec<Host>,
         racks: BTreeMap<String, String>,
@@ -24,13 +24,13 @@ pub enum Described {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
-    hosts: Spanned<Vec<Spanned<WrittenHosts>>>,
+struct HostsToml {
+    hosts: Spanned<Vec<Spanned<HostGroupToml>>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct WrittenHosts {
+struct HostGroupToml {
     names: String,
     cores: Option<NonZeroU16>,
     rack: Option<Value>,
@@ -41,9 +41,9 @@ pub fn load(path: &Path) -> Result<Described> {
     if !file.parse::<Table>()?.contains_key("hosts") {
         return ClusterFile::parse(file)?.emulated().map(Described::Emulated);
     }
-    let (written, mut hosts, mut racks) = (file.parse::<Written>()?.hosts, Vec::new(), BTreeMap::new());
+    let (written, mut hosts, mut racks) = (file.parse::<HostsToml>()?.hosts, Vec::new(), BTreeMap::new());
     for group in written.get_ref() {
-        let (offset, WrittenHosts { names, cores, rack }) = (group.span().start, group.get_ref());
+        let (offset, HostGroupToml { names, cores, rack }) = (group.span().start, group.get_ref());
         let cores = cores.map(|cores| MOST_CORES.min(cores.get().into()));
         for host in hosts_in(names, cores).map_err(|error| file.blame(offset, error))? {
             if racks.insert(host.name().to_owned(), rack.as_ref().map(plain).unwrap_or_default()).is_some() {

@@ -14,11 +14,12 @@ use toml::{Spanned, Value};
 
 use crate::cli::Cli;
 
+/// Returns the arguments with the keys of the `--config` file inserted as flags, if there is such a file.
 pub fn expand(mut arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     if !arguments.iter().any(|argument| argument.as_bytes().starts_with(b"--config")) {
         return Ok(arguments);
     }
-    // The file may hold what is required, so this first reading forgives what is missing.
+    // The file may hold required options, so this first reading ignores those that are missing.
     let mut grammar = Cli::command().ignore_errors(true);
     let Ok(matches) = grammar.try_get_matches_from_mut(&arguments) else { return Ok(arguments) };
     let (mut command, mut given, mut depth) = (&grammar, &matches, 1);
@@ -56,14 +57,16 @@ fn are_rivals(command: &Command, one: &Arg, other: &Arg) -> bool {
 }
 
 /// The option that a key names, and the flags that give it this value.
-pub fn flags_for<'a>(command: &'a Command, key: &str, value: &Value) -> Result<(&'a Arg, Vec<String>)> {
-    let name = key.replace('_', "-");
-    let name = if name == "faults" { "fault" } else { &name };
+pub fn flags_for<'a>(command: &'a Command, name: &str, value: &Value) -> Result<(&'a Arg, Vec<String>)> {
     let is_meant = |arg: &&Arg| arg.get_long() == Some(name) && !matches!(name, "config" | "help");
     let arg = command.get_arguments().find(is_meant).ok_or_else(|| {
-        let is_alike = |long: &&str| long.starts_with(name) || name.starts_with(long);
-        let alike =
-            command.get_arguments().filter_map(Arg::get_long).find(|long| is_alike(long) && *long != name);
+        let dashed = name.replace('_', "-");
+        let is_alike = |long: &&str| long.starts_with(&dashed) || dashed.starts_with(long);
+        let alike = command
+            .get_arguments()
+            .filter_map(Arg::get_long)
+            .filter(|long| is_alike(long) && *long != name)
+            .min_by_key(|long| long.len().abs_diff(name.len()));
         let listed = || format!("the keys are the long flags in the --help of {}", command.get_name());
         Error::invalid(format!("there is no option called {name}"))
             .hint(alike.map_or_else(listed, |long| format!("did you mean {long}?")))
@@ -79,7 +82,7 @@ fn written_as_flags(arg: &Arg, name: &str, value: &Value) -> Result<Vec<String>,
         _ => Err("it takes a single value".to_owned()),
     };
     let values = match (arg.get_action(), value) {
-        // A flag whose value is optional, as that of --sync is, may be written as one without.
+        // A flag whose value is optional, such as --sync, may be written as true or false, like a flag with no value.
         (action, Value::Boolean(is_set))
             if matches!(action, ArgAction::SetTrue) || arg.is_require_equals_set() =>
         {

@@ -9,7 +9,8 @@ use crate::console;
 /// The reason for a stop by Ctrl-C, which has an exit status of its own.
 pub const CTRL_C: &str = "interrupted";
 
-/// A shell stops its script only if the command died of Ctrl-C's signal, and not if it exited with any status.
+/// Ends the process by SIGINT. A shell stops its script after Ctrl-C only if the command died of that signal, and not
+/// if it exited.
 pub fn by_interrupt() -> ! {
     let _ = signal_hook::low_level::emulate_default_handler(signal_hook::consts::SIGINT);
     std::process::exit(Failure::INTERRUPTED.into())

@@ -18,9 +18,9 @@ mod exit;
 mod jobs;
 mod launcher_link;
 mod logging;
+mod mistakes;
 mod run_options;
 mod rust_jobs;
-mod slips;
 mod standard_output;
 mod stream_args;
 mod summary;
@@ -47,7 +47,7 @@ fn parse(arguments: Vec<std::ffi::OsString>) -> std::result::Result<Command, Fai
     let arguments = config::expand(commands::streaming::respell(arguments)).map_err(Failure::before_start)?;
     let parsed = <cli::Cli as clap::Parser>::try_parse_from(&arguments);
     parsed.map(|cli| cli.command).map_err(|error| {
-        Failure::before_start(slips::explain(&arguments, &error).unwrap_or_else(|| error.exit()))
+        Failure::before_start(mistakes::explain(&arguments, &error).unwrap_or_else(|| error.exit()))
     })
 }
 

@@ -1,5 +1,5 @@
-//! `-o -`. The job writes a file as any other does, in a private folder of its own, and that is printed once it is
-//! complete. Until then the folder stays, so that the same command resumes.
+//! Output to stdout, with `-o -`. The job writes a file as usual, in a private folder of its own, and the file is
+//! printed once it is complete. The folder stays until then, so that the same command resumes.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -17,7 +17,8 @@ pub fn is_meant_by(path: &Path) -> bool {
     NAMES.iter().any(|name| path.as_os_str() == *name)
 }
 
-/// Makes the folder, and gives the file's path. `job` tells this job from others that print from the same folder.
+/// Makes the folder and returns the file's path. Its name is a hash of `job`, so jobs that print from the same folder
+/// do not collide.
 pub fn file_for(job: &impl Serialize) -> Result<PathBuf> {
     let name = PathBuf::from(format!(
         "{FOLDER_PREFIX}{:016x}",
@@ -31,7 +32,7 @@ pub fn file_for(job: &impl Serialize) -> Result<PathBuf> {
     Err(Error::invalid(format!("cannot keep other users out of {}", folder.display())).hint(hint))
 }
 
-/// The private folder, if `output` is one that `file_for` gave.
+/// The private folder, if `output` came from `file_for`.
 pub fn folder_of(output: &Path) -> Option<&Path> {
     output.parent().filter(|folder| {
         let name = folder.file_name().unwrap_or_default().to_string_lossy();
@@ -44,7 +45,7 @@ pub fn deliver(output: &Path) -> Result<()> {
     let Some(folder) = folder_of(output) else { return Ok(()) };
     let (mut file, mut stdout) = (File::open(output).doing("read", output)?, io::stdout().lock());
     match io::copy(&mut file, &mut stdout).and_then(|_| stdout.flush()) {
-        // The reader has had enough, as `head` does.
+        // The reader has closed the pipe, as `head` does. That is not a failure.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         copied => copied.doing("write to", "standard output")?,
     }

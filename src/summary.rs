@@ -51,7 +51,7 @@ pub fn progress(stage: &StageReport, now: f64, workers: usize) -> String {
     parts.join(", ")
 }
 
-/// The page's address, and the way to it if the user's browser is likely to be on another machine than `host`.
+/// The page's address. If the user's browser is probably not on `host`, an ssh command for a tunnel follows.
 pub fn page(page: &Page, host: &str) -> Vec<String> {
     let first_of = |names: &[&str]| names.iter().copied().find_map(variable);
     let is_elsewhere = host != host_name();

@@ -1,4 +1,4 @@
-//! Whether a job directory's last master is gone, so that a new one may take its place.
+//! Waits until a job directory's last master is gone, so that a new one may take its place.
 
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,7 @@ pub async fn await_vacancy(dir: &JobDir, console: &Console) -> Result<Epoch> {
         let next_look = tokio::time::Instant::now() + patience;
         match Client::connect(&contact, patience).await {
             Ok(_) => return Err(still_running(dir, &contact)),
-            // From another host, a master that listens on loopback seems to refuse while it lives.
+            // A refusal proves that the master is gone, unless it listens only on the loopback of another host.
             Err(Unreachable::Refused) if contact.certificate.is_some() || contact.host == host_name() => {
                 return Ok(epoch);
             }

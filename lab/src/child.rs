@@ -20,13 +20,13 @@ use crate::experiment::setting::{Place, Setting};
 use crate::experiment::workload::{ITEMS, Input, MATRICES, Workload, is_counted};
 use crate::experiment::{Experiment, read_report};
 
-/// The flags that say which nodes there are, which a pilot run and the placing share with the run itself.
+/// The flags that say which nodes there are. `marla place` gets them too, so that it uses the same nodes as the run.
 const NODE_FLAGS: [&str; 7] =
     ["--workers=", "--hosts=", "--ssh=", "--slurm=", "--allocations=", "--min-nodes=", "--listen="];
 /// Placing is not what is measured, so emulated nodes do it this many times as fast.
 const PLACING_SPEED: f64 = 1e4;
 
-pub struct Children<'a> {
+pub struct ChildRunner<'a> {
     pub program: &'a Path,
     pub experiment: &'a Experiment,
     pub scratch: PathBuf,
@@ -39,7 +39,7 @@ fn flag(name: &str, path: &Path) -> OsString {
     flag
 }
 
-impl Children<'_> {
+impl ChildRunner<'_> {
     fn marla(&self, arguments: Vec<OsString>) -> Result<()> {
         let mut command = Command::new(self.program);
         command.args(arguments).current_dir(&self.experiment.folder).stdin(Stdio::null());
@@ -54,7 +54,7 @@ impl Children<'_> {
         Err(Error::failed(error.map_or_else(|| format!("marla ended with {}", output.status), str::to_owned)))
     }
 
-    /// Made once, for all the runs that need it.
+    /// Generates an input, unless an earlier run has already needed it.
     fn generate(&self, kind: &str, size: u64, seed: u64) -> Result<PathBuf> {
         let extension = if kind == MATRICES { "npy" } else { "txt" };
         let path = self.scratch.join(format!("{kind}-{size}-{seed}.{extension}"));
@@ -86,7 +86,7 @@ impl Children<'_> {
         }
     }
 
-    /// Keeps nothing but the report.
+    /// Makes one run, and keeps nothing of it but the report.
     pub fn run(&self, setting: &Setting, cluster: Option<&Cluster>, report: &Path) -> Result<Report> {
         let folder = self.scratch.join(report.file_stem().unwrap_or_default());
         std::fs::create_dir(&folder).doing("make", &folder)?;
@@ -107,12 +107,12 @@ impl Children<'_> {
         let nodes = |name: &str, faster: f64| -> Result<Vec<OsString>> {
             let Some(cluster) = cluster else { return Ok(Vec::new()) };
             let path = folder.join(name);
-            std::fs::write(&path, cluster_file::written(cluster, faster)).doing("write", &path)?;
+            std::fs::write(&path, cluster_file::to_toml(cluster, faster)).doing("write", &path)?;
             Ok(vec![flag("cluster", &path)])
         };
         let mut shared = [nodes("cluster.toml", 1.0)?, vec!["--quiet".into()]].concat();
         if let Some(ranks) = &setting.ranks {
-            // A run saves its ranks, and the next must not start from those.
+            // Each run gets a copy, because it saves its ranks there, and the next run must not start from those.
             std::fs::copy(ranks, folder.join("ranks")).doing("read", ranks)?;
         }
         let ranked = Vec::from_iter(

@@ -16,16 +16,15 @@ use crate::toml_file::{TomlFile, plain};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct ClusterToml {
     /// Bytes per second, for one core at 1 GHz and speed 1.
     rate: Option<Spanned<Value>>,
-    #[serde(alias = "node")]
-    nodes: Vec<Spanned<WrittenGroup>>,
+    nodes: Vec<Spanned<GroupToml>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct WrittenGroup {
+struct GroupToml {
     name: String,
     count: Option<Value>,
     cores: Option<Value>,
@@ -33,30 +32,31 @@ struct WrittenGroup {
     speed: Option<Value>,
     rack: Option<Value>,
     #[serde(default)]
-    changes: Vec<Change>,
+    changes: Vec<SpeedChangeToml>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Change {
+struct SpeedChangeToml {
     at: Value,
     speed: Value,
 }
 
-/// Equal nodes. With a count they are numbered; without, there is one.
+/// A group of equal nodes. If it has a count, its nodes are numbered. If not, it is a single node.
 #[derive(Clone)]
-pub(crate) struct Group {
+pub(crate) struct NodeGroup {
     pub node: EmulatedNode,
     pub count: Option<u64>,
+    /// Where the group starts in the file, for errors.
     offset: usize,
 }
 
 pub struct ClusterFile {
     pub(crate) file: TomlFile,
-    pub(crate) groups: Vec<Group>,
+    pub(crate) groups: Vec<NodeGroup>,
 }
 
-/// A node's name without its number.
+/// The class of a node, which is its name without its number.
 pub(crate) fn class_of(name: &str) -> &str {
     name.trim_end_matches(|character: char| character.is_ascii_digit())
 }
@@ -69,7 +69,7 @@ fn positive(what: &str, value: f64) -> Result<f64, String> {
     }
 }
 
-/// A number, in quotes or not. Without one, 1.
+/// Reads a positive number, which may be in quotes. The default is 1.
 fn number(what: &str, value: Option<&Value>) -> Result<f64, String> {
     let text = value.map_or("1".into(), plain);
     positive(what, text.trim().parse().map_err(|_| format!("{what} must be a number, not `{text}`"))?)
@@ -87,7 +87,7 @@ pub(crate) fn parse_rate(text: &str) -> Result<f64, String> {
     positive("a rate", parse_size(size)? as f64 / bits)
 }
 
-impl WrittenGroup {
+impl GroupToml {
     fn node(&self, rate: f64) -> Result<EmulatedNode, String> {
         if self.name.trim().is_empty() {
             return Err("the name is empty; give the nodes one, as in name = \"w\"".into());
@@ -112,16 +112,16 @@ impl ClusterFile {
     }
 
     pub fn parse(file: TomlFile) -> Result<Self> {
-        let Written { rate, nodes } = file.parse()?;
+        let ClusterToml { rate, nodes } = file.parse()?;
         let rate = rate.map_or(Ok(1e6), |rate| {
             parse_rate(&plain(rate.get_ref())).map_err(|why| file.error_at(rate.span().start, &why))
         })?;
-        let group = |written: &Spanned<WrittenGroup>| {
+        let group = |written: &Spanned<GroupToml>| {
             let offset = written.span().start;
             let node = written.get_ref().node(rate).map_err(|why| file.error_at(offset, &why))?;
             let count =
                 written.get_ref().count.as_ref().map(|count| whole_number("count", count)).transpose();
-            Ok(Group {
+            Ok(NodeGroup {
                 node,
                 count: count.map_err(|why| file.error_at(offset, &why))?.map(u64::from),
                 offset,
@@ -136,13 +136,13 @@ impl ClusterFile {
         self.expand(&self.groups, MOST_LOCAL_WORKERS as usize)
     }
 
-    pub(crate) fn expand(&self, groups: &[Group], most: usize) -> Result<Cluster> {
+    pub(crate) fn expand(&self, groups: &[NodeGroup], most: usize) -> Result<Cluster> {
         let (mut nodes, mut numbers) = (Vec::new(), HashMap::new());
         let mut names = BTreeSet::from([MASTER.to_owned()]);
-        for Group { node, count, offset } in groups {
+        for NodeGroup { node, count, offset } in groups {
             let mistake = |why: String| self.file.error_at(*offset, &why);
             for _ in 0..count.unwrap_or(1) {
-                // Groups of one name number on from each other, so that a class can span racks.
+                // A group continues the numbers of earlier groups with the same name, so that a class can span racks.
                 let number = numbers.entry(&node.name).and_modify(|number| *number += 1).or_insert(0);
                 let name = if count.is_some() { format!("{}{number}", node.name) } else { node.name.clone() };
                 if !names.insert(name.clone()) {
@@ -162,8 +162,8 @@ impl ClusterFile {
     }
 }
 
-/// A file that reads back as `cluster`, with every node `faster` times as fast.
-pub(crate) fn written(cluster: &Cluster, faster: f64) -> String {
+/// The text of a cluster file for `cluster`, with every node `faster` times as fast.
+pub(crate) fn to_toml(cluster: &Cluster, faster: f64) -> String {
     let table = |entries: Vec<(&str, Value)>| -> Table {
         entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
     };

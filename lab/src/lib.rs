@@ -1,22 +1,29 @@
-//! The experimenter's bench: sweeps, the simulator, plans and plots.
+//! Experiments on marla itself: sweeps over settings, the simulator, plans for a cluster, and plots.
 //!
-//! It knows no job's code and makes no scheduling decision: a real run is a child `marla run`, and a
-//! simulated one drives the real scheduler. It never prints. Internal to marla: any release may change it.
+//! It must never run a job's code, make a scheduling decision or print. A real run is a child `marla run`, and a
+//! simulated one drives the real scheduler. Internal to marla: any release may change it.
+//!
+//! `experiment` reads a sweep file. `sweep` and `plan` then run each setting, through `child` or `simulator`. A sweep
+//! takes the `measures` from each report, and `results` stores and draws them.
 
 mod child;
 pub mod cluster_file;
+mod columns;
 pub mod experiment;
+mod measures;
 mod parallel;
 pub mod plan;
-pub mod results;
+mod results;
 mod simulator;
+mod statistics;
 pub mod sweep;
 pub mod toml_file;
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
-/// Each purpose draws from its own stream, so that one's draws never shift another's.
+/// A random generator for one purpose. Each purpose has its own, so that drawing more numbers for one does not change
+/// another's.
 fn random(seed: u64, purpose: &str) -> ChaCha8Rng {
     ChaCha8Rng::seed_from_u64(marla_common::checksum(seed, purpose.as_bytes()))
 }

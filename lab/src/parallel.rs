@@ -1,4 +1,4 @@
-//! Runs side by side.
+//! Runs several settings at once, on threads.
 
 use std::sync::{Mutex, mpsc};
 

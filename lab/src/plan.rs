@@ -7,21 +7,21 @@ use crate::experiment::{Axis, Choice, Experiment};
 use crate::parallel::in_parallel;
 use crate::simulator::{self, Bounds};
 
-/// The cluster as it is, or with one upgrade.
-pub struct Outlook {
+/// The prediction for the cluster as it is, or with one upgrade.
+pub struct Prediction {
     pub name: String,
     /// The mean simulated seconds for each of the plan's settings, or why the job fails.
     pub seconds: Vec<Result<f64, String>>,
-    /// The place of the fastest setting.
+    /// The index of the fastest setting.
     pub best: Option<usize>,
-    /// For that setting, the least seconds that each resource needs, from the bottleneck down.
+    /// For that setting, the least time in seconds that each resource needs. The bottleneck comes first.
     pub needs: Vec<(&'static str, f64)>,
 }
 
-pub struct Plan {
+pub struct ClusterPlan {
     pub settings: Vec<String>,
     /// The cluster as it is comes first.
-    pub outlooks: Vec<Outlook>,
+    pub predictions: Vec<Prediction>,
 }
 
 fn mean_seconds(experiment: &Experiment, setting: &Setting) -> Result<f64, String> {
@@ -41,8 +41,8 @@ fn needs(setting: &Setting, seed: u64) -> Vec<(&'static str, f64)> {
     needs
 }
 
-/// A plan's last axis is always its upgrades.
-pub fn plan(experiment: &Experiment, threads: usize) -> Result<Plan> {
+/// Simulates every setting. The experiment's last axis must be its upgrades, as it is when it was read for a plan.
+pub fn plan(experiment: &Experiment, threads: usize) -> Result<ClusterPlan> {
     let last = experiment.axes.len() - 1;
     let mut rows: Vec<&Setting> = experiment.settings.iter().collect();
     rows.dedup_by_key(|setting| &setting.choices[..last]);
@@ -62,23 +62,23 @@ pub fn plan(experiment: &Experiment, threads: usize) -> Result<Plan> {
             .join(", "),
     };
     let unplanned = vec![Err("it has more nodes than total-nodes".to_owned()); rows.len()];
-    let outlook = |choice: &Choice| Outlook {
+    let prediction = |choice: &Choice| Prediction {
         name: choice.label.clone(),
         seconds: unplanned.clone(),
         best: None,
         needs: Vec::new(),
     };
-    let mut outlooks: Vec<_> = experiment.axes[last].choices.iter().map(outlook).collect();
+    let mut predictions: Vec<_> = experiment.axes[last].choices.iter().map(prediction).collect();
     let work = |setting: &Setting| mean_seconds(experiment, setting);
     in_parallel(&experiment.settings, threads, work, |setting, seconds| {
         let row = rows.partition_point(|row| row.choices[..last] < setting.choices[..last]);
-        let outlook = &mut outlooks[setting.choices[last]];
-        let best = outlook.best.and_then(|best| Some((outlook.seconds[best].clone().ok()?, best)));
+        let prediction = &mut predictions[setting.choices[last]];
+        let best = prediction.best.and_then(|best| Some((prediction.seconds[best].clone().ok()?, best)));
         if seconds.as_ref().is_ok_and(|&seconds| best.is_none_or(|best| (seconds, row) < best)) {
-            (outlook.best, outlook.needs) = (Some(row), needs(setting, experiment.seed));
+            (prediction.best, prediction.needs) = (Some(row), needs(setting, experiment.seed));
         }
-        outlook.seconds[row] = seconds;
+        prediction.seconds[row] = seconds;
         Ok(())
     })?;
-    Ok(Plan { settings: rows.iter().map(name).collect(), outlooks })
+    Ok(ClusterPlan { settings: rows.iter().map(name).collect(), predictions })
 }

@@ -10,32 +10,32 @@ use marla_report::Report;
 use marla_storage::fs;
 use rand::seq::SliceRandom;
 
-use crate::child::Children;
+use crate::child::ChildRunner;
 use crate::experiment::setting::Setting;
 use crate::experiment::{Experiment, Purpose};
+use crate::measures::{self, SECONDS};
 use crate::parallel::in_parallel;
-
-use crate::results::measures::SECONDS;
-use crate::results::statistics::Summary;
 pub use crate::results::store::Machine;
 use crate::results::store::{Mode, Run, Store};
-use crate::results::{self, dependencies, measures};
+use crate::results::{self, dependencies};
 use crate::simulator;
+use crate::statistics::Summary;
 
 /// A long sweep's tables and plots are brought up to date this often.
 const WRITE_EVERY: Duration = Duration::from_secs(30);
 
-pub struct Request<'a> {
+pub struct SweepRequest<'a> {
     pub folder: &'a Path,
     /// The `marla` that real runs start.
     pub program: &'a Path,
     pub machine: Machine,
-    /// Discard the runs that are there; or keep them whatever has changed.
+    /// Discard the runs that the folder holds.
     pub fresh: bool,
+    /// Keep those runs even if something that they depend on has changed.
     pub resume: bool,
 }
 
-pub enum News {
+pub enum SweepEvent {
     /// `kept` runs were finished before.
     Began {
         kept: usize,
@@ -51,7 +51,7 @@ pub enum News {
     },
 }
 
-pub struct Ending {
+pub struct SweepOutcome {
     pub ran: usize,
     pub failed: usize,
     pub plots: Vec<PathBuf>,
@@ -59,7 +59,8 @@ pub struct Ending {
     pub means: Vec<(String, &'static str, f64)>,
 }
 
-/// Round after round, each in its own order, so that a drift of the machine falls on all settings alike.
+/// The order of the runs. Each round has every setting once, shuffled anew, so that if the machine speeds up or slows
+/// down over time, all settings are affected alike.
 fn order(experiment: &Experiment) -> Vec<(&Setting, u32)> {
     let round = |repeat: u32| {
         let mut runs: Vec<_> = experiment.settings.iter().map(|setting| (setting, repeat)).collect();
@@ -74,8 +75,8 @@ fn order(experiment: &Experiment) -> Vec<(&Setting, u32)> {
         .collect()
 }
 
-fn run_one(children: &Children, reports: &Path, setting: &Setting, repeat: u32) -> Run {
-    let experiment = children.experiment;
+fn run_one(runner: &ChildRunner, reports: &Path, setting: &Setting, repeat: u32) -> Run {
+    let experiment = runner.experiment;
     let (seed, started) = (experiment.seed_of(repeat), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
     let cluster = setting.cluster(seed);
     let mut run =
@@ -85,7 +86,7 @@ fn run_one(children: &Children, reports: &Path, setting: &Setting, repeat: u32) 
         _ => {
             let is_emulated = cluster.is_some() || !setting.options.faults.is_empty();
             run.mode = if is_emulated { Mode::Emulated } else { Mode::Measured };
-            children.run(setting, cluster.as_ref(), &reports.join(run.report_name()))
+            runner.run(setting, cluster.as_ref(), &reports.join(run.report_name()))
         }
     };
     match report {
@@ -109,7 +110,7 @@ pub struct Sweep<'a> {
 }
 
 impl<'a> Sweep<'a> {
-    pub fn open(experiment: &'a Experiment, request: Request<'a>) -> Result<Self> {
+    pub fn open(experiment: &'a Experiment, request: SweepRequest<'a>) -> Result<Self> {
         let threads = request.machine.at_once as usize;
         let mut store = Store::open(request.folder, experiment, request.machine)?;
         if request.fresh {
@@ -122,7 +123,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// A run that failed is recorded, the others go on, and the next sweep tries it again.
-    pub fn run(self, mut tell: impl FnMut(News)) -> Result<Ending> {
+    pub fn run(self, mut tell: impl FnMut(SweepEvent)) -> Result<SweepOutcome> {
         let Self { experiment, program, threads, mut store } = self;
         let mut missing = order(experiment);
         let total = missing.len();
@@ -130,36 +131,37 @@ impl<'a> Sweep<'a> {
             store.run(experiment, setting, *repeat).is_none_or(|run| run.error.is_some())
         });
         let kept = total - missing.len();
-        tell(News::Began { kept, total });
+        tell(SweepEvent::Began { kept, total });
 
         let (scratch, reports) = (store.scratch()?, store.reports()?);
-        let children = Children { program, experiment, scratch, generated: Mutex::default() };
+        let runner = ChildRunner { program, experiment, scratch, generated: Mutex::default() };
         if experiment.purpose == Purpose::Sweep {
-            // Beforehand, so that generating disturbs no run. A failure shows again in the runs that it concerns.
-            missing.iter().for_each(|(setting, _)| drop(children.inputs(&setting.workload)));
+            // Inputs are generated first, so that this disturbs no run. If it fails, the runs that need the input
+            // report that.
+            missing.iter().for_each(|(setting, _)| drop(runner.inputs(&setting.workload)));
         }
         let (began, mut written, mut ran, mut failed) = (Instant::now(), Instant::now(), 0, 0);
-        let work = |&(setting, repeat): &(&Setting, u32)| run_one(&children, &reports, setting, repeat);
+        let work = |&(setting, repeat): &(&Setting, u32)| run_one(&runner, &reports, setting, repeat);
         let result = in_parallel(&missing, threads, work, |&(setting, repeat), run| {
             if let Some(error) = run.error.clone() {
                 failed += 1;
-                tell(News::Failed {
+                tell(SweepEvent::Failed {
                     run: format!("{}, repeat {repeat}", experiment.describe(setting)),
                     error,
                 });
             }
-            dependencies::look(&mut store, setting)?;
+            dependencies::check_after_run(&mut store, setting)?;
             store.add(run)?;
             ran += 1;
             let left = began.elapsed().mul_f64((missing.len() - ran) as f64 / ran as f64);
-            tell(News::Ran { done: kept + ran, left });
+            tell(SweepEvent::Ran { done: kept + ran, left });
             if written.elapsed() > WRITE_EVERY {
                 results::write(experiment, &store)?;
                 written = Instant::now();
             }
             Ok(())
         });
-        fs::discard(&children.scratch);
+        fs::discard(&runner.scratch);
         result.and_then(|()| store.flush())?;
         let mean = |setting| {
             let runs = store.runs_of(experiment, setting);
@@ -167,6 +169,6 @@ impl<'a> Sweep<'a> {
             Some((experiment.describe(setting), runs[0].mode.name(), seconds.mean))
         };
         let means = experiment.settings.iter().filter_map(mean).collect();
-        Ok(Ending { ran, failed, plots: results::write(experiment, &store)?, means })
+        Ok(SweepOutcome { ran, failed, plots: results::write(experiment, &store)?, means })
     }
 }

@@ -1,4 +1,4 @@
-//! A TOML file as people save it, with its text for finding lines.
+//! Reads a TOML file in any way that people save it, and keeps its text so that errors can name a line.
 
 use std::path::Path;
 
@@ -18,7 +18,8 @@ pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// What word processors, web pages and other encodings put in place of TOML's own characters, and the fix.
+/// Names a character that word processors, web pages or other encodings put in place of TOML's own, and gives the
+/// fix.
 fn lookalike(character: char) -> Option<(&'static str, &'static str)> {
     Some(match character {
         '\0' => ("a NUL byte, as in UTF-16 without a byte order mark", "save it as UTF-8"),
@@ -53,7 +54,7 @@ impl TomlFile {
         format!("{}, line {line}", self.name)
     }
 
-    /// Says that the error arose from what the file has at `offset`.
+    /// Puts the file's name, and the line that holds `offset`, in front of the error.
     pub fn blame(&self, offset: usize, error: Error) -> Error {
         error.at(self.place(offset))
     }
@@ -62,7 +63,8 @@ impl TomlFile {
         self.blame(offset, Error::invalid(message))
     }
 
-    /// A character that only looks right is named, since the parser's own words would puzzle.
+    /// If the line has a character that only looks right, the error names it, since the parser's own message would be
+    /// puzzling.
     pub fn syntax_error(&self, error: &toml::de::Error) -> Error {
         let offset = error.span().map_or(0, |span| span.start);
         let start = self.text.get(..offset).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);

@@ -9,7 +9,7 @@ use marla_common::{IoContext, Result};
 
 use crate::cli::Cli;
 
-/// A reader that has seen enough is no failure.
+/// Writes to stdout. It is not a failure if the reader closes the pipe early.
 fn print(bytes: &[u8]) -> Result<()> {
     match std::io::stdout().write_all(bytes) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

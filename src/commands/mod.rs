@@ -18,13 +18,14 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::exit::Failure;
 
-/// Runs `work` on this thread. Whatever is still stuck on a file afterwards is not waited for.
+/// Runs `work` on this thread. A blocking task that is still stuck on a file afterwards is not waited for.
 fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime =
         runtime.map_err(|error| Failure::before_start(Error::failed(format!("cannot start: {error}"))))?;
     let result = runtime.block_on(async {
-        // Caught, so that a limit on the size of files is an error like a full disk and not a death.
+        // SIGXFSZ is caught, so that passing `ulimit -f` gives an error, as a full disk does, and does not kill the
+        // process.
         let _caught = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()));
         work.await
     });

@@ -13,11 +13,12 @@ use marla_storage::input::absolute;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-/// A report or rank file is written last, so a mistake in its name is looked for first.
+/// Checks that a report or rank file can be written. It is written last, so a mistake in its name should be found
+/// before the job starts.
 pub fn check(path: &Path, job: &Job) -> Result<()> {
     let resolved = path.canonicalize().or_else(|_| absolute(path));
     let resolved = match resolved {
-        // Such as /dev/stdout when that is a pipe.
+        // A path such as /dev/stdout cannot be resolved when it leads to a pipe.
         Err(_) if path.exists() => return Ok(()),
         other => other.doing("write", path)?,
     };
@@ -48,7 +49,8 @@ fn own_stream(path: &Path) -> Option<std::fs::File> {
     streams.find(|stream| stream.metadata().map(identity).ok() == Some(target))
 }
 
-/// Whether writing `path` would destroy something that `is_own` does not know as marla's.
+/// Whether writing `path` would destroy a file that marla did not write. `is_own` recognises marla's files by their
+/// content.
 pub fn is_somebody_elses(path: &Path, is_own: impl FnOnce(&mut dyn Read) -> bool) -> bool {
     path.metadata().is_ok_and(|meta| meta.is_file() && meta.len() > 0)
         && own_stream(path).is_none()
@@ -72,7 +74,7 @@ pub fn ensure_is_report_or_free(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A file is replaced all at once, where any link leads. A pipe, a device or marla's own stdout is added to.
+/// Replaces a file all at once, following any link. A pipe, a device or marla's own stdout is appended to.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     match (own_stream(path), path.canonicalize()) {
         (Some(mut stream), _) => stream.write_all(bytes).doing("write", path),

@@ -17,7 +17,7 @@ pub fn caught(kind: SignalKind) -> impl Future<Output = ()> {
     }
 }
 
-/// As under nohup, which catching the signal would undo.
+/// Whether SIGHUP is ignored, as it is under nohup. Catching the signal would undo that.
 fn ignores_hangups() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored =
@@ -25,7 +25,7 @@ fn ignores_hangups() -> bool {
     ignored.is_none_or(|signals| signals & 1 == 1)
 }
 
-/// Catches them from now on, and gives the reason when the first comes.
+/// Catches the signals that stop a command from now on. Resolves to the reason when the first one comes.
 pub fn stop_request() -> impl Future<Output = &'static str> {
     let [interrupt, terminate, warning] =
         [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::user_defined1()].map(caught);
@@ -40,14 +40,14 @@ pub fn stop_request() -> impl Future<Output = &'static str> {
         tokio::select! {
             () = interrupt => CTRL_C,
             () = terminate => "stopped by SIGTERM",
-            // What batch systems are told to send ahead of a time limit.
+            // Users ask batch systems to send this signal shortly before a time limit.
             () = warning => "stopped by SIGUSR1",
             () = hangup => "stopped by SIGHUP",
         }
     }
 }
 
-/// A second Ctrl-C does not wait for the master.
+/// Stops the master when `request` resolves. A Ctrl-C after that ends the process at once.
 pub async fn stop_on(request: impl Future<Output = &'static str>, master: Handle) {
     master.stop(Error::resumable(request.await));
     caught(SignalKind::interrupt()).await;

@@ -67,7 +67,8 @@ async fn input_closes() {
     let _ = tokio::task::spawn_blocking(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink())).await;
 }
 
-/// `master` is its process, if that has started this one. The program's file may have been replaced in between.
+/// Identifies this build of marla. If the master started this process, `master` is its process id. The two then run
+/// the same file, unless it was replaced in between, and the checksum need not be computed.
 fn build(master: Option<u32>) -> Build {
     let program = |process: String| {
         std::fs::metadata(format!("/proc/{process}/exe")).map(|meta| (meta.dev(), meta.ino())).ok()
@@ -90,14 +91,14 @@ pub fn run(args: WorkerArgs) -> Result<(), Failure> {
     raise_open_files_limit();
     let is_local = master.is_some();
     let launched = args.launched.map(|_| Launched { allocation: args.allocation });
-    // Its launcher asked Slurm for all that the job has on this node.
+    // A worker that a launcher started under Slurm uses all the cores that the job has on this node.
     let given_cores = args.cores.or(args.launched.and(machine::slurm_cores()));
     let name = args.name.clone().unwrap_or_else(machine::node_name);
     let log_filter = args.log.or_else(|| variable(log_line::VARIABLE));
     logging::start(log_filter, format_args!("worker {name}")).map_err(Failure::before_start)?;
     let label = match () {
         () if is_local => WORKER_ERROR_PREFIX.to_owned(),
-        // srun and Slurm's logs mix the words of all nodes.
+        // srun and Slurm's logs mix the lines of all nodes, so each line names its node.
         () if args.launched.is_some() && args.name.is_none() => format!("{name}: "),
         () => String::new(),
     };

@@ -1,4 +1,5 @@
-//! The terminal: messages and the progress bar, on stderr. Users' text is shown as text.
+//! Messages and the progress bar, which go to stderr. Control characters in users' text are spelled out, so that they
+//! cannot affect the terminal.
 
 mod outbox;
 
@@ -15,7 +16,7 @@ use outbox::{Bar, Outbox};
 
 const REDRAW: Duration = Duration::from_millis(100);
 
-/// A closed or full stderr must neither end a job nor hold it up.
+/// Writes a line to stderr. A stderr that is closed or full must neither end a job nor hold it up.
 pub fn say(text: &str) {
     let line = format!("{}\n", printable(text));
     match Outbox::get() {
@@ -24,12 +25,12 @@ pub fn say(text: &str) {
     }
 }
 
-/// To stdout, for results.
+/// Writes a line of a command's result to stdout.
 pub fn print(text: &str) {
     let _ = writeln!(std::io::stdout(), "{}", printable(text));
 }
 
-/// While this lives, `say` never waits.
+/// While this value lives, `say` never waits for stderr. Another thread does the writing.
 pub struct Unblocked(());
 
 impl Unblocked {
@@ -88,7 +89,8 @@ impl Console {
     }
 }
 
-/// When a log gets a plain line in place of a bar: at each tenth of a stage, but never often and never rarely.
+/// Decides when to print a line of progress where stderr is no terminal and cannot show a bar. That is at each tenth
+/// of a stage, but at most every two seconds and at least once an hour.
 #[derive(Default)]
 pub struct Milestones {
     /// The stage, its finished tenths and the job's seconds, at the last line.

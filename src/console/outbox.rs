@@ -11,9 +11,10 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use marla_common::lock;
 use marla_common::text::counted;
 
-/// Beyond this many bytes that wait, the oldest messages are dropped: the last ones say how the job ended.
+/// If more bytes than this are waiting, the oldest messages are dropped. The newest are kept because they say how the
+/// job ended.
 const MOST_BYTES: usize = 4 << 20;
-/// At the end, stderr is given up on once it has taken no message for this long.
+/// When the job is over, marla stops waiting for stderr once it has accepted no message for this long.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 static OUTBOX: OnceLock<Option<&'static Outbox>> = OnceLock::new();
@@ -31,12 +32,13 @@ struct Pending {
     messages: VecDeque<String>,
     bytes: usize,
     dropped: u64,
-    /// The bar as it should be, where `None` is no bar, and whether that is news.
+    /// The bar that should be shown, if any, and whether the screen has yet to be updated to it.
     bar: Option<Bar>,
     is_bar_stale: bool,
     is_writing: bool,
     writes: u64,
-    /// The count of writes at which stderr was given up on.
+    /// The value of `writes` when marla last stopped waiting. It does not wait again until another write has
+    /// finished.
     stuck_at: Option<u64>,
     is_job_over: bool,
 }
@@ -54,12 +56,12 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// `None` if no job has started in this process, or no thread could be.
+    /// Returns `None` if no job has started in this process, or if the thread could not be started.
     pub fn get() -> Option<&'static Self> {
         OUTBOX.get().copied().flatten()
     }
 
-    /// From now on no message is waited for, until `close`.
+    /// Starts the thread. From now until `close`, posting a message does not wait for it to be written.
     pub fn open() {
         let outbox = OUTBOX.get_or_init(|| {
             let outbox: &'static Self = Box::leak(Box::default());
@@ -72,7 +74,8 @@ impl Outbox {
         outbox.inspect(|outbox| lock(&outbox.pending).is_job_over = false);
     }
 
-    /// Waits for all that has been posted, and from now on for each message, since the process may end at any moment.
+    /// Waits until everything posted is written. Later messages are waited for too, since the process may end at any
+    /// moment.
     pub fn close(&self) {
         lock(&self.pending).is_job_over = true;
         self.await_written();

@@ -5,7 +5,7 @@ use crate::sandbox::{Sandbox, attempts};
 #[test]
 fn keys_are_flags_and_flags_win() {
     let (sandbox, clean) = Sandbox::with_matrices(500);
-    let keys = "output = 'C.npy'\r\nreport = 'r.json'\r\nworkers = 2\r\ntasks_per_node = 3\r\nspeculate = false\r\noverwrite = true\r\n";
+    let keys = "output = 'C.npy'\r\nreport = 'r.json'\r\nworkers = 2\r\ntasks-per-node = 3\r\nspeculate = false\r\noverwrite = true\r\n";
     sandbox.write("job.toml", format!("\u{feff}{keys}fault = ['w0:slow=2', 'w1:slow=2']\r\n"));
     for (flags, tasks) in [("", 6), ("--workers 3", 9), ("--tasks 5", 5)] {
         sandbox.ok(&format!("run matmul A.npy B.npy --config job.toml {flags}"));
@@ -34,6 +34,8 @@ fn a_mistake_is_reported_with_its_line() {
     let (sandbox, _) = Sandbox::with_matrices(1);
     let options = [
         ("wrokers = 2", "no option called wrokers"),
+        ("tasks_per_node = 2", "did you mean tasks-per-node?"),
+        ("faults = []", "did you mean fault?"),
         ("lease = 'soon'", "not a time"),
         ("verify = 1", "true or false"),
         ("policy = [1]", "single"),

@@ -14,19 +14,19 @@ use marla_storage::fs;
 
 use super::model::Model;
 use crate::cluster_file::{ClusterFile, class_of};
-use crate::results::statistics::Summary;
+use crate::statistics::Summary;
 
-/// A normal distribution's standard deviation, over the median of its absolute errors.
+/// The standard deviation of a normal distribution is this many times the median of its absolute errors.
 const DEVIATIONS_PER_MEDIAN: f64 = 1.4826;
 
-/// A stretch of one node's work.
+/// How long one node took for an amount of work.
 struct Sample {
-    /// The units that its busiest core ran, over that core's speed.
+    /// The units that its busiest core ran, divided by that core's speed.
     work: f64,
     seconds: f64,
 }
 
-fn span(seconds: f64) -> Duration {
+fn duration_of(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds.min(1e6)).unwrap_or_default()
 }
 
@@ -34,7 +34,8 @@ pub fn read_report(path: &Path) -> Result<Report> {
     fs::parse_stored(path, &fs::Limit::STORED.read(path)?, Report::VERSION)
 }
 
-/// The report's nodes are looked up in `cluster`; without one, they are local workers that shared `cores`.
+/// Fits a model to the report at `path`. Its nodes are looked up in `cluster`. Without one, they are taken to be
+/// local workers that shared `cores`.
 pub fn fit(path: &Path, cluster: Option<&ClusterFile>, cores: u32) -> Result<Model> {
     let report = read_report(path)?;
     let unfit = |why: &str| {
@@ -63,7 +64,7 @@ pub fn fit(path: &Path, cluster: Option<&ClusterFile>, cores: u32) -> Result<Mod
     } else {
         by_task(&report, &speeds)
     };
-    let task_cost = intercept(&samples).map_or(Model::default().task_cost, span);
+    let task_cost = intercept(&samples).map_or(Model::default().task_cost, duration_of);
     let net = |sample: &Sample| sample.seconds - task_cost.as_secs_f64();
     let work: f64 = samples.iter().map(|sample| sample.work).sum();
     let unit_time = samples.iter().map(net).sum::<f64>() / work;
@@ -73,7 +74,7 @@ pub fn fit(path: &Path, cluster: Option<&ClusterFile>, cores: u32) -> Result<Mod
     let errors = samples.iter().map(|sample| (net(sample) / (sample.work * unit_time) - 1.0).abs());
     Ok(Model {
         rate: (map.bytes > 0).then(|| map.bytes as f64 / map.units as f64 / unit_time),
-        unit_cost: if map.bytes > 0 { Duration::ZERO } else { span(unit_time) },
+        unit_cost: if map.bytes > 0 { Duration::ZERO } else { duration_of(unit_time) },
         task_cost,
         stage_cost: stage_cost(&report),
         spread: (DEVIATIONS_PER_MEDIAN * median(errors).unwrap_or(0.0)).min(1.0),
@@ -109,9 +110,10 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     Summary::of(values).map(|summary| summary.quartiles[2])
 }
 
-/// A line through the shortest and the longest tasks. Tasks of one size cannot tell.
+/// The fixed cost of a task: where a line through the shortest and the longest tasks meets zero work. Returns `None`
+/// if the tasks are all about the same size.
 ///
-/// Medians throughout: a stage's last unit is short, and one stall would outweigh all the small tasks.
+/// It uses medians, because a stage's last unit is short, and one stall would outweigh all the small tasks in a mean.
 fn intercept(samples: &[Sample]) -> Option<f64> {
     let least = samples.iter().map(|sample| sample.work).reduce(f64::min)?;
     let short = || samples.iter().filter(|sample| sample.work < 2.0 * least);
@@ -129,7 +131,7 @@ fn stage_cost(report: &Report) -> Duration {
         Some(attempts().filter_map(|attempt| attempt.end).reduce(f64::max)? - start)
     };
     let running: f64 = report.stages.iter().filter_map(|stage| length(&stage.name)).sum();
-    span((report.seconds - running) / report.stages.len() as f64)
+    duration_of((report.seconds - running) / report.stages.len() as f64)
 }
 
 #[cfg(test)]

@@ -6,8 +6,9 @@ use serde::de::IntoDeserializer;
 use toml::de::{DeTable, DeValue};
 use toml::{Spanned, Value};
 
-use super::Purpose;
 use super::keys::{Entries, Entry};
+use super::purpose::Purpose;
+use crate::columns::is_column;
 use crate::toml_file::{TomlFile, plain};
 
 const UPGRADE: &str = "upgrade";
@@ -16,7 +17,7 @@ type Item<'a> = Spanned<DeValue<'a>>;
 
 pub struct Axis {
     pub name: String,
-    /// For plots.
+    /// What plots call it.
     pub title: String,
     pub choices: Vec<Choice>,
 }
@@ -56,17 +57,8 @@ impl Axis {
     }
 }
 
-/// Keys may be spelt with `_`, as in `--config`. The names of nodes are taken as they are.
-fn spelt(key: &str) -> String {
-    match key {
-        "faults" => "fault".into(),
-        _ if key.starts_with("nodes.") => key.into(),
-        _ => key.replace('_', "-"),
-    }
-}
-
-pub fn place_of(axes: &[Axis], name: &str) -> Result<usize, String> {
-    axes.iter().position(|axis| axis.name == spelt(name)).ok_or_else(|| {
+pub fn axis_index(axes: &[Axis], name: &str) -> Result<usize, String> {
+    axes.iter().position(|axis| axis.name == name).ok_or_else(|| {
         let names: Vec<_> = axes.iter().map(|axis| axis.name.as_str()).collect();
         format!("the grid has no axis called {name}; it has [{}]", names.join(", "))
     })
@@ -99,10 +91,7 @@ fn entry(file: &TomlFile, item: &Item, varies: bool) -> Result<Entry> {
 }
 
 fn entries(file: &TomlFile, table: &Item, varies: bool) -> Result<Entries> {
-    leaves(file, table)?
-        .into_iter()
-        .map(|(key, item)| Ok((spelt(&key), entry(file, item, varies)?)))
-        .collect()
+    leaves(file, table)?.into_iter().map(|(key, item)| Ok((key, entry(file, item, varies)?))).collect()
 }
 
 fn label(value: &Value) -> String {
@@ -113,7 +102,7 @@ fn label(value: &Value) -> String {
     }
 }
 
-/// A value of the axis's own key, or a labelled table of any keys.
+/// Reads one value on an axis. It is either a value of the axis's own key, or a table of any keys with a label.
 fn choice(file: &TomlFile, axis: &str, item: &Item) -> Result<Choice> {
     if !matches!(item.get_ref(), DeValue::Table(_)) {
         let entry = entry(file, item, true)?;
@@ -148,8 +137,7 @@ impl Grid {
         let fixed = part("set").map(|set| entries(file, set, false)).transpose()?.unwrap_or_default();
         let mut axes: Vec<Axis> = Vec::new();
         for (name, list) in part("grid").map(|grid| leaves(file, grid)).transpose()?.unwrap_or_default() {
-            let name = spelt(&name);
-            if name == UPGRADE || crate::results::is_column(&name) || place_of(&axes, &name).is_ok() {
+            if name == UPGRADE || is_column(&name) || axis_index(&axes, &name).is_ok() {
                 let message = format!("the results already have a column called {name}");
                 return Err(file.error_at(list.span().start, &message).hint("give the axis another name"));
             }
@@ -172,7 +160,8 @@ impl Grid {
         self.axes.iter().fold(1, |size: u64, axis| size.saturating_mul(axis.choices.len() as u64))
     }
 
-    /// Each setting's choice on every axis, and its keys. The last axis turns fastest, and its keys win.
+    /// For each setting, its choice on every axis and its keys. The last axis varies fastest, and a later axis's keys
+    /// win.
     pub fn combinations(&self) -> impl Iterator<Item = (Vec<usize>, Entries)> {
         (0..self.size() as usize).map(|mut number| {
             let mut choices = vec![0; self.axes.len()];

@@ -31,7 +31,7 @@ impl<'a> Keys<'a> {
         Self { file, all, taken: Vec::new() }
     }
 
-    /// Puts the key's line in front of the error; or the setting's first line, if it lacks the key.
+    /// Puts the key's line in front of the error. If the setting lacks that key, its first line is used.
     pub fn blame(&self, key: &str, error: Error) -> Error {
         let first = || self.all.values().map(|entry| entry.offset).filter(|&offset| offset > 0).min();
         self.file.blame(self.all.get(key).map(|entry| entry.offset).or_else(first).unwrap_or(0), error)
@@ -59,7 +59,7 @@ impl<'a> Keys<'a> {
         self.all.iter().filter(|(key, _)| !self.taken.contains(key))
     }
 
-    /// Call once all known keys under `prefix` are taken.
+    /// Refuses any key under `prefix` that nothing has taken. Call it after all the known ones are taken.
     pub fn refuse_others(&self, prefix: &str) -> Result<()> {
         let Some((key, _)) = self.untaken().find(|(key, _)| key.starts_with(prefix)) else { return Ok(()) };
         let known: Vec<_> = self.taken.iter().filter(|key| key.starts_with(prefix)).cloned().collect();

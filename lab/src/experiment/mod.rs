@@ -1,11 +1,13 @@
 //! The sweep file, which `sweep`, `simulate` and `plan` all read. Every mistake in it is found here.
 
+mod command_line;
 mod fit;
 mod grid;
 mod keys;
 pub(crate) mod model;
 pub(crate) mod nodes;
 pub(crate) mod plot;
+mod purpose;
 mod reader;
 pub mod setting;
 pub(crate) mod workload;
@@ -13,66 +15,35 @@ pub(crate) mod workload;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use marla_common::options::RunOptions;
 use marla_common::text::grouped;
 use marla_common::{Error, IoContext, Result};
-use marla_dependencies::Roots;
-use marla_storage::input::InputFile;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
-use toml::{Spanned, Value};
+use toml::Spanned;
 
 use crate::toml_file::TomlFile;
+pub use command_line::CommandLine;
 pub(crate) use fit::read_report;
 use grid::Grid;
 pub(crate) use grid::{Axis, Choice};
 use plot::Plot;
-use reader::Reader;
+pub use purpose::Purpose;
+use reader::SettingReader;
 use setting::Setting;
 
 const MOST_RUNS: u64 = 1_000_000;
 
-/// What a file is read for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Purpose {
-    Sweep,
-    Simulate,
-    Plan,
-}
-
-/// The grammar of `marla run`, so that a file's options mean exactly what the flags do.
-pub trait CommandLine {
-    fn check_job(&self, job: &str) -> Result<()>;
-
-    /// The flags that a key of the file stands for.
-    fn flags(&self, job: &str, key: &str, value: &Value) -> Result<Vec<String>>;
-
-    /// The run options among `flags`, with their defaults.
-    fn resolve(&self, job: &str, flags: &[String]) -> Result<RunOptions>;
-
-    /// Whether `marla` would accept these arguments.
-    fn check(&self, arguments: &[String]) -> Result<()>;
-
-    /// The programs and scripts that a run in `folder` names outright, if it can start; and where the search for all
-    /// else that it depends on begins.
-    fn programs(&self, folder: &Path, setting: &Setting) -> Result<(Vec<InputFile>, Roots)>;
-
-    /// The cores that local workers share.
-    fn cores(&self) -> u32;
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct SweepToml {
     title: Option<String>,
     repeats: Option<Spanned<u32>>,
     seed: Option<u32>,
     #[serde(default)]
     titles: BTreeMap<Spanned<String>, String>,
-    #[serde(default, alias = "plots")]
+    #[serde(default)]
     plot: Vec<Spanned<Plot>>,
-    // `Grid` reads these, since it needs the place of every value.
+    // `Grid` reads these three by itself, since it needs to know the line of every value.
     #[serde(rename = "set")]
     _set: Option<IgnoredAny>,
     #[serde(rename = "grid")]
@@ -84,7 +55,7 @@ struct Written {
 pub struct Experiment {
     pub(crate) purpose: Purpose,
     pub(crate) text: String,
-    /// Paths in the file count from here.
+    /// The folder that relative paths in the file start from.
     pub(crate) folder: PathBuf,
     /// The texts of the cluster files.
     pub(crate) clusters: BTreeMap<String, String>,
@@ -94,7 +65,7 @@ pub struct Experiment {
     pub(crate) axes: Vec<Axis>,
     pub(crate) settings: Vec<Setting>,
     pub(crate) plots: Vec<Plot>,
-    /// What the reading found out: fitted parameters, and settings that were left out.
+    /// What the user should be told about the file: fitted parameters, and settings that were left out.
     pub notes: Vec<String>,
 }
 
@@ -105,7 +76,7 @@ impl Experiment {
         let as_cluster = |error: Error| {
             error.hint("this is a cluster file; a sweep file names it under [set], as cluster = \"FILE\"")
         };
-        let written: Written =
+        let written: SweepToml =
             file.parse().map_err(|error| if is_cluster() { as_cluster(error) } else { error })?;
         let folder = std::path::absolute(path).doing("read", path)?.with_file_name("");
         let mut grid = Grid::read(&file, purpose)?;
@@ -114,7 +85,7 @@ impl Experiment {
             let rule = format!("settings times repeats must be from 1 to {}", grouped(MOST_RUNS));
             return Err(file.error_at(at, &rule));
         }
-        let mut reader = Reader::new(&file, &folder, purpose, command_line);
+        let mut reader = SettingReader::new(&file, &folder, purpose, command_line);
         let mut settings = Vec::new();
         for (choices, entries) in grid.combinations() {
             settings.extend(reader.setting(choices, entries)?);
@@ -131,7 +102,7 @@ impl Experiment {
             axis.title = format!("input size ({})", settings[0].workload.size_unit());
         }
         for (name, title) in written.titles {
-            let place = grid::place_of(&grid.axes, name.get_ref());
+            let place = grid::axis_index(&grid.axes, name.get_ref());
             grid.axes[place.map_err(|why| file.error_at(name.span().start, &why))?].title = title;
         }
         let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
@@ -150,7 +121,7 @@ impl Experiment {
         })
     }
 
-    /// Every setting has the same seed in a repeat, so that settings meet the same luck.
+    /// Within one repeat every setting has the same seed, so that all of them meet the same random events.
     pub(crate) fn seed_of(&self, repeat: u32) -> u64 {
         self.seed + u64::from(repeat) - 1
     }

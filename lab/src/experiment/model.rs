@@ -12,17 +12,17 @@ use crate::cluster_file::parse_rate;
 pub struct Model {
     /// Bytes of work a second, for one core at 1 GHz. `None` is the cluster file's.
     pub rate: Option<f64>,
-    /// From binding a task to the start of its first unit.
+    /// The time from giving out a task to the start of its first unit.
     pub task_cost: Duration,
-    /// What a unit takes besides its bytes, at speed 1.
+    /// The time that a unit takes besides that for its bytes, at speed 1.
     pub unit_cost: Duration,
-    /// From a stage's last report to the next stage, or to the commit.
+    /// The time from a stage's last result to the next stage, or to the commit.
     pub stage_cost: Duration,
     /// The standard deviation of an attempt's speed, as a share of the mean.
     pub spread: f64,
-    /// The map stage's output over its input.
+    /// The size of the map stage's output, as a multiple of its input.
     pub shuffle: f64,
-    /// In bytes a second; infinite if not given.
+    /// The bandwidths of the file server and of each rack's link, in bytes a second. They are infinite unless given.
     pub file_server: f64,
     pub rack_link: f64,
 }
@@ -43,7 +43,7 @@ impl Default for Model {
 }
 
 impl Model {
-    /// The file's own values win over these.
+    /// This model with the values that the sweep file gives in place of its own.
     pub(super) fn overridden(self, keys: &mut Keys) -> Result<Self> {
         let rate = |value: &toml::Value| parse_rate(&keys::text(value)?);
         let model = Self {

@@ -7,23 +7,23 @@ use marla_common::{Error, Result};
 use rand::seq::index::sample;
 
 use super::keys::{self, Keys};
-use crate::cluster_file::{ClusterFile, Group};
+use crate::cluster_file::{ClusterFile, NodeGroup};
 
 pub const MOST_SIMULATED_NODES: usize = 1_000_000;
 /// After this many periods the load stays where it is.
 const PERIODS: u32 = 256;
 
-/// Someone else's work, which slows a share of the nodes, drawn by lot.
+/// Someone else's work, which slows down a randomly chosen share of the nodes.
 #[derive(Clone, Copy)]
-pub struct Load {
+pub struct OutsideLoad {
     share: f64,
     speed: f64,
     /// How often it moves to other nodes.
     period: Option<Duration>,
 }
 
-/// The file's groups with the setting's counts; `None` if those exceed `total-nodes`.
-pub(super) fn counted_groups(keys: &mut Keys, file: &ClusterFile) -> Result<Option<Vec<Group>>> {
+/// The cluster file's groups, with the counts that the setting gives. Returns `None` if those exceed `total-nodes`.
+pub(super) fn counted_groups(keys: &mut Keys, file: &ClusterFile) -> Result<Option<Vec<NodeGroup>>> {
     let count = || keys::count(0..=MOST_SIMULATED_NODES as u64);
     let mut groups = file.groups.clone();
     let mut names: Vec<_> = groups.iter().map(|group| group.node.name.clone()).collect();
@@ -55,15 +55,15 @@ pub(super) fn counted_groups(keys: &mut Keys, file: &ClusterFile) -> Result<Opti
     Ok(Some(groups))
 }
 
-/// Deals `count` nodes evenly to the groups of that name, which are the racks of a class.
-fn spread(groups: &mut [Group], name: &str, count: u64) {
+/// Shares `count` nodes evenly among the groups of that name. Those groups are the racks of one class.
+fn spread(groups: &mut [NodeGroup], name: &str, count: u64) {
     let racks = groups.iter().filter(|group| group.node.name == name).count() as u64;
     for (place, group) in (0..).zip(groups.iter_mut().filter(|group| group.node.name == name)) {
         group.count = Some(count / racks + u64::from(place < count % racks));
     }
 }
 
-impl Load {
+impl OutsideLoad {
     pub(super) fn take(keys: &mut Keys) -> Result<Option<Self>> {
         let share = keys.take("load.share", keys::number(0.0..=1.0))?;
         let speed = keys.take("load.speed", keys::number(0.001..=1.0))?.unwrap_or(0.5);

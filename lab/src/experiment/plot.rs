@@ -6,13 +6,13 @@ use marla_common::Result;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::grid::{Axis, place_of};
+use super::grid::{Axis, axis_index};
 use super::keys::texts;
 use super::setting::Setting;
-use crate::results::measures::{self, SECONDS};
+use crate::measures::{self, SECONDS};
 use crate::toml_file::TomlFile;
 
-/// Not a measure but a course over time: the speeds of the two classes that `watch` names.
+/// A `y` that is not a single measure. It plots the speeds of the two classes that `watch` names, over time.
 pub const SPEEDS: &str = "speeds";
 
 /// An axis that is neither `x` nor `series` gives a panel for each of its values.
@@ -24,9 +24,9 @@ pub struct Plot {
     x: Option<String>,
     series: Option<String>,
     y: Option<Value>,
-    /// A label on the series' axis.
+    /// The label of the series that the others are compared with.
     pub speedup_over: Option<String>,
-    /// Even if the labels on x are numbers.
+    /// Draw bars, even if the labels on x are numbers.
     #[serde(default)]
     pub bars: bool,
     #[serde(default)]
@@ -35,12 +35,12 @@ pub struct Plot {
     pub layout: Layout,
 }
 
-/// The plot's names, as places among the axes and their choices.
+/// The plot's names for axes and their values, resolved to indexes.
 #[derive(Default)]
 pub struct Layout {
     pub x: Option<usize>,
     pub series: Option<usize>,
-    /// Several are the series, if no axis is.
+    /// The measures to show. If no axis gives the series, each measure is one.
     pub measures: Vec<String>,
     pub baseline: Option<usize>,
     pub only: Vec<(usize, Vec<usize>)>,
@@ -51,7 +51,7 @@ impl Plot {
         if self.name.is_empty() || !self.name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)) {
             return Err("a plot's name is its file's, so it takes letters, digits, - and _".into());
         }
-        let place = |name: &Option<String>| name.as_ref().map(|name| place_of(axes, name)).transpose();
+        let place = |name: &Option<String>| name.as_ref().map(|name| axis_index(axes, name)).transpose();
         let (x, series) = (place(&self.x)?, place(&self.series)?);
         let measures = self.y.as_ref().map_or(Ok(vec![SECONDS.into()]), texts)?;
         if measures == [SPEEDS] {
@@ -73,7 +73,7 @@ impl Plot {
             (None, _) => None,
         };
         let kept = |(name, labels): (&String, &Value)| {
-            let axis = place_of(axes, name)?;
+            let axis = axis_index(axes, name)?;
             let choices = texts(labels)?.into_iter().map(|label| axes[axis].choice(&label));
             Ok((axis, choices.collect::<Result<_, String>>()?))
         };
@@ -82,7 +82,7 @@ impl Plot {
     }
 }
 
-/// A file without plots gets one of the time, over its first two axes.
+/// Checks the file's plots. A file without any gets one that shows the time over its first two axes.
 pub(super) fn checked(
     file: &TomlFile,
     written: Vec<Spanned<Plot>>,

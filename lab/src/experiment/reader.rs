@@ -1,4 +1,4 @@
-//! Turns a cell's keys into a setting, and reads each file that they name once.
+//! Turns the keys of one cell of the grid into a setting. A file that several settings name is read only once.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -11,12 +11,14 @@ use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result, checksum, defaults};
 use toml::Value;
 
+use super::command_line::CommandLine;
+use super::fit;
 use super::keys::{self, Entries, Keys};
 use super::model::Model;
-use super::nodes::{self, Load, MOST_SIMULATED_NODES};
+use super::nodes::{self, MOST_SIMULATED_NODES, OutsideLoad};
+use super::purpose::Purpose;
 use super::setting::{Place, Setting};
 use super::workload::{Shape, Workload};
-use super::{CommandLine, Purpose, fit};
 use crate::cluster_file::ClusterFile;
 use crate::toml_file::TomlFile;
 
@@ -46,17 +48,17 @@ fn place(value: &Value) -> Result<Option<Place>, String> {
     }
 }
 
-pub(super) struct Reader<'a> {
+pub(super) struct SettingReader<'a> {
     file: &'a TomlFile,
     folder: &'a Path,
     is_simulated: bool,
     command_line: &'a dyn CommandLine,
     clusters: HashMap<PathBuf, Rc<ClusterFile>>,
-    /// By report and cluster file, with the report's checksum.
+    /// The fitted model and the report's checksum, for each pair of a report and a cluster file.
     fits: BTreeMap<(PathBuf, Option<PathBuf>), (Model, u64)>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> SettingReader<'a> {
     pub fn new(file: &'a TomlFile, folder: &'a Path, purpose: Purpose, line: &'a dyn CommandLine) -> Self {
         let (clusters, fits) = Default::default();
         Self { file, folder, is_simulated: purpose != Purpose::Sweep, command_line: line, clusters, fits }
@@ -78,7 +80,7 @@ impl<'a> Reader<'a> {
         Ok(keys.take(key, keys::text)?.map(|path| self.folder.join(path)))
     }
 
-    /// `None` for a setting with more nodes than `total-nodes`.
+    /// Returns `None` for a setting that has more nodes than `total-nodes`.
     pub fn setting(&mut self, choices: Vec<usize>, entries: Entries) -> Result<Option<Setting>> {
         let mut keys = Keys::new(self.file, entries);
         self.refuse_unsupported(&keys)?;
@@ -105,7 +107,7 @@ impl<'a> Reader<'a> {
             choices,
             roots: Default::default(),
             model: fitted.overridden(&mut keys)?,
-            load: Load::take(&mut keys)?,
+            load: OutsideLoad::take(&mut keys)?,
             ranks: self.path(&mut keys, "ranks")?,
             place: keys.take("place", place)?.flatten(),
             replicas: keys.take("replicas", keys::count(1..=64))?.unwrap_or(1) as usize,
@@ -172,7 +174,8 @@ impl<'a> Reader<'a> {
         Ok(self.fits[&key])
     }
 
-    /// Stored results depend on how this is computed.
+    /// A hash of the setting's keys and the files that they name. Stored runs are found by it, so it must never be
+    /// computed differently.
     fn id(&self, keys: &Keys, named_files: &impl serde::Serialize) -> String {
         let matters = |key: &str| self.is_simulated || !key.starts_with("model.");
         let values: Vec<_> =
@@ -180,11 +183,12 @@ impl<'a> Reader<'a> {
         format!("s{:016x}", checksum(0, &serde_json::to_vec(&(values, named_files)).unwrap_or_default()))
     }
 
-    /// Every key that is left is a flag of the job.
+    /// Turns every key that no part of the lab has taken into a flag of the job.
     fn flags(&self, keys: &Keys, job: &str) -> Result<Vec<String>> {
         let mut values = Vec::new();
         for (key, entry) in keys.untaken() {
-            // These two are also read here, and not only by the child in the file's folder.
+            // The child runs in the sweep file's folder, but this process reads these two files too, so it needs
+            // their full paths.
             let path = entry.value.as_str().filter(|_| key == "hosts" || key == "placement");
             let path = path.map(|path| self.folder.join(path)).filter(|path| path.is_file());
             values.push((
@@ -199,7 +203,7 @@ impl<'a> Reader<'a> {
     }
 
     fn options(&self, keys: &Keys, setting: &Setting) -> Result<RunOptions> {
-        // Nodes that the lab supplies are left unnamed here; `check_names` knows them.
+        // The command line is not told about the lab's own nodes. `check_names` checks the faults against those.
         let nodes = match (&setting.cluster, self.is_simulated && !keys.all.contains_key("workers")) {
             (Some(_), _) => Some("--workers=0".to_owned()),
             (None, lacks_workers) => lacks_workers.then(|| "--workers=1".to_owned()),
@@ -248,7 +252,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// An error about a whole command line goes to the last key that it mentions.
+/// Blames an error about a whole command line on the last key in the file that the error mentions.
 fn blame_flag(keys: &Keys, error: Error) -> Error {
     let is_named =
         |key: &str| error.message.split([' ', '\'', '=', ':']).any(|word| word == format!("--{key}"));
@@ -270,7 +274,8 @@ fn check_names(keys: &Keys, setting: &Setting) -> Result<()> {
     }
 }
 
-/// `--workers N` on a machine with `cores`. Workers beyond the cores each get a part of one.
+/// The model of `--workers N` on a machine with `cores`. If there are more workers than cores, each gets a part of
+/// one.
 fn local_workers(count: u32, cores: u32) -> Cluster {
     let speeds = vec![(Default::default(), (f64::from(cores) / f64::from(count)).min(1.0))];
     let worker = |(name, cores)| EmulatedNode {

@@ -7,7 +7,7 @@ use marla_common::options::RunOptions;
 use marla_dependencies::Roots;
 
 use super::model::Model;
-use super::nodes::Load;
+use super::nodes::OutsideLoad;
 use super::workload::{Shape, Workload};
 use crate::cluster_file::class_of;
 
@@ -15,21 +15,21 @@ use crate::cluster_file::class_of;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Place {
     Even,
-    /// By the ranks that a pilot run finds.
+    /// According to the ranks that a trial run finds first.
     Ranks,
-    /// Evenly, and then bound anew as Tarazu would.
+    /// Evenly. The tasks are then assigned to nodes as the Tarazu paper does.
     Tarazu,
 }
 
 pub struct Setting {
-    /// A digest of all that its results depend on. Stored results are found by it.
+    /// A hash of everything that its results depend on. Stored runs are found by it.
     pub id: String,
-    /// Its place on each axis.
+    /// The index of its value on each axis.
     pub choices: Vec<usize>,
     pub workload: Workload,
     pub flags: Vec<String>,
     pub options: RunOptions,
-    /// What its inputs and commands name.
+    /// Where the search for the files that it depends on starts.
     pub roots: Roots,
     pub ranks: Option<PathBuf>,
     pub place: Option<Place>,
@@ -40,11 +40,11 @@ pub struct Setting {
     pub model: Model,
     pub shape: Shape,
     pub(super) cluster: Option<Cluster>,
-    pub(super) load: Option<Load>,
+    pub(super) load: Option<OutsideLoad>,
 }
 
 impl Setting {
-    /// `None` for real nodes.
+    /// The emulated or simulated nodes, with the outside load for this seed. `None` if the nodes are real.
     pub fn cluster(&self, seed: u64) -> Option<Cluster> {
         let mut cluster = self.cluster.clone()?;
         self.load.inspect(|load| load.put_on(&mut cluster, seed));

@@ -1,4 +1,5 @@
-//! What a sweep's kept runs rest on: the inputs, and what their commands name.
+//! Checks that a sweep's stored runs are still valid: that their inputs, and the files that their commands name, have
+//! not changed.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,18 +7,11 @@ use std::path::Path;
 use marla_common::text::{first_few, shown};
 use marla_common::{Error, Result};
 use marla_dependencies::{Moment, Record, Roots};
-use serde::{Deserialize, Serialize};
 
-use super::store::Store;
+use super::store::{DependencyGroup, Store};
+use super::version_1;
 use crate::experiment::Experiment;
 use crate::experiment::setting::Setting;
-
-/// Settings that name the same files.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Group {
-    settings: BTreeSet<String>,
-    record: Record,
-}
 
 fn roots_in(folder: &Path, setting: &Setting) -> Roots {
     Roots { output: folder.to_owned(), own: vec![folder.to_owned()], ..setting.roots.clone() }
@@ -38,22 +32,25 @@ pub fn check(store: &mut Store, experiment: &Experiment, accepts_changes: bool) 
         let roots = roots_in(store.folder(), settings[0]);
         let (found, mut compared, mut record) = (roots.search(), BTreeSet::new(), None);
         for setting in &settings {
-            let runs = store.runs_of(experiment, setting).into_iter().filter(|run| run.error.is_none());
-            let Some(latest) = runs.map(|run| run.started.ceil() as i64).max() else { continue };
+            let mut runs = store.runs_of(experiment, setting);
+            runs.retain(|run| run.error.is_none());
+            if runs.is_empty() {
+                continue;
+            }
             match old.iter().position(|group| group.settings.contains(&setting.id)) {
                 Some(place) if compared.insert(place) => {
                     changes.extend(old[place].record.changes(&found, &roots, Some(i64::MAX)));
                     record = Some(old[place].record.clone());
                 }
                 Some(_) => {}
-                // The first release kept no record, so only a file's time can tell.
-                None => {
-                    changes.extend(Record::changes_since_version_1(&[], &found.inputs_and_programs(), latest))
-                }
+                None => changes.extend(version_1::changes_since(&runs, &found)),
             }
         }
         let record = record.unwrap_or_else(|| Record::salted(experiment.seed)).accepting(&found);
-        groups.push(Group { settings: settings.iter().map(|setting| setting.id.clone()).collect(), record });
+        groups.push(DependencyGroup {
+            settings: settings.iter().map(|setting| setting.id.clone()).collect(),
+            record,
+        });
     }
     if !changes.is_empty() && !accepts_changes {
         let message = format!(
@@ -72,9 +69,9 @@ pub fn check(store: &mut Store, experiment: &Experiment, accepts_changes: bool) 
     store.save_dependencies(groups)
 }
 
-/// Before a run of `setting` is kept. Fails if its program or its input has changed since the sweep began.
-pub fn look(store: &mut Store, setting: &Setting) -> Result<()> {
-    let is_its = |group: &Group| group.settings.contains(&setting.id);
+/// Called before a run of `setting` is stored. Fails if its program or its input has changed since the sweep began.
+pub fn check_after_run(store: &mut Store, setting: &Setting) -> Result<()> {
+    let is_its = |group: &DependencyGroup| group.settings.contains(&setting.id);
     let Some(place) = store.dependencies().iter().position(is_its) else { return Ok(()) };
     let (mut record, roots) = (store.dependencies()[place].record.clone(), roots_in(store.folder(), setting));
     record.look(&roots, Moment::Stop)?;

@@ -12,7 +12,7 @@ type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
 type Pixel = (i32, i32);
 
-/// Okabe and Ito's, which stay apart for the colour-blind. Series differ in their markers too.
+/// Okabe and Ito's colours, which colour-blind readers can tell apart. Series differ in their markers too.
 const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
@@ -37,7 +37,7 @@ const CHARACTER: i32 = 7;
 const LINE: i32 = 20;
 const LONGEST_LABEL: usize = 40;
 
-/// XML has no place for control characters. The backend escapes the rest.
+/// Replaces control characters, which XML does not allow. The backend escapes the rest.
 fn legible(text: &str) -> String {
     text.replace(
         |character: char| character.is_control() || ('\u{fffe}'..='\u{ffff}').contains(&character),
@@ -89,7 +89,7 @@ fn bounds(values: impl Iterator<Item = f64>) -> Range<f64> {
     values.fold(f64::MAX..f64::MIN, |range, value| range.start.min(value)..range.end.max(value))
 }
 
-/// From zero, and the same for all panels, so that heights compare.
+/// The y axis starts at zero and is the same in all panels, so that heights can be compared.
 fn y_range(figure: &Figure) -> Range<f64> {
     let means = bounds(figure.points().map(|point| point.y.mean).chain([0.0]));
     let bars = bounds(figure.points().flat_map(|point| point.y.interval().unwrap_or([point.y.mean; 2])));

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use marla_common::text::{counted, grouped};
 
-use super::measures;
-use super::statistics::Summary;
 use super::store::{Run, Store};
 use crate::experiment::plot::{Plot, SPEEDS};
 use crate::experiment::setting::Setting;
 use crate::experiment::{Axis, Experiment};
+use crate::measures;
+use crate::statistics::Summary;
 
 const PANELS_ON_A_PAGE: usize = 12;
 const MOST_MOMENTS: usize = 40;
@@ -52,13 +52,13 @@ fn numbers(axis: &Axis) -> Option<Vec<f64>> {
 /// The axes that a panel holds fixed, each with its choice.
 type PanelChoices = Vec<(usize, usize)>;
 
-struct Gathering<'a> {
+struct FigureBuilder<'a> {
     experiment: &'a Experiment,
     store: &'a Store,
     plot: &'a Plot,
 }
 
-impl Gathering<'_> {
+impl FigureBuilder<'_> {
     fn runs(&self, setting: &Setting) -> Vec<&Run> {
         self.store.runs_of(self.experiment, setting)
     }
@@ -113,7 +113,7 @@ impl Gathering<'_> {
         self.series().into_iter().map(line).collect()
     }
 
-    /// Until the shortest repeat ends.
+    /// The watched speeds at each moment, until the shortest repeat ends.
     fn over_time(&self, setting: &Setting) -> Vec<Vec<Point>> {
         let mut runs = self.runs(setting);
         runs.retain(|run| !run.speeds.is_empty());
@@ -217,7 +217,7 @@ pub fn pages(experiment: &Experiment, store: &Store, plot: &Plot) -> Vec<Figure>
         let others = others.filter(|&(axis, _)| ![layout.x, layout.series].contains(&Some(axis)));
         panels.entry(others.collect()).or_default().push(setting);
     }
-    let (gathering, panels) = (Gathering { experiment, store, plot }, Vec::from_iter(panels));
-    let pages = panels.chunks(PANELS_ON_A_PAGE).map(|page| gathering.figure(page));
+    let (builder, panels) = (FigureBuilder { experiment, store, plot }, Vec::from_iter(panels));
+    let pages = panels.chunks(PANELS_ON_A_PAGE).map(|page| builder.figure(page));
     pages.filter(|figure| figure.points().next().is_some()).collect()
 }

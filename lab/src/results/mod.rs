@@ -3,10 +3,9 @@
 pub mod dependencies;
 mod drawing;
 mod figure;
-pub(crate) mod measures;
-pub(crate) mod statistics;
 pub(crate) mod store;
 mod tables;
+mod version_1;
 
 use std::path::PathBuf;
 
@@ -15,9 +14,8 @@ use marla_storage::fs;
 
 use crate::experiment::Experiment;
 use store::Store;
-pub(crate) use tables::is_column;
 
-/// Returns the plots.
+/// Writes the tables and the plots, and returns the plots' paths.
 pub(crate) fn write(experiment: &Experiment, store: &Store) -> Result<Vec<PathBuf>> {
     for (name, table) in
         [("runs.csv", tables::runs(experiment, store)), ("summary.csv", tables::summary(experiment, store))]

@@ -1,6 +1,6 @@
 //! What a results folder keeps: `sweep.json`, and a line of `runs.jsonl` for every run.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{File, TryLockError};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -8,10 +8,10 @@ use std::time::SystemTime;
 
 use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result};
+use marla_dependencies::Record;
 use marla_storage::fs;
 use serde::{Deserialize, Serialize};
 
-use super::dependencies::Group;
 use crate::experiment::setting::Setting;
 use crate::experiment::{Experiment, Purpose};
 
@@ -45,7 +45,8 @@ pub struct Run {
     pub started: f64,
     pub error: Option<String>,
     pub measures: BTreeMap<String, f64>,
-    /// For each second, the watched classes' ratio of speeds: true, by the ranks, and by the first ranks.
+    /// For each second, the ratio of the two watched classes' speeds: as it really was, by their ranks, and by their
+    /// first ranks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub speeds: Vec<[f64; 3]>,
 }
@@ -56,7 +57,7 @@ impl Run {
     }
 }
 
-/// What ran the sweep.
+/// The machine and the build of marla that ran the sweep.
 #[derive(Serialize, Deserialize)]
 pub struct Machine {
     pub release: String,
@@ -68,6 +69,13 @@ pub struct Machine {
     pub cores: u32,
     pub memory: u64,
     pub at_once: u32,
+}
+
+/// Settings that depend on the same files, with the record of how those files were.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DependencyGroup {
+    pub settings: BTreeSet<String>,
+    pub record: Record,
 }
 
 /// One start of the command.
@@ -83,34 +91,37 @@ struct Start {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Manifest {
+struct SweepManifest {
     version: u32,
     command: Purpose,
     starts: Vec<Start>,
+    /// The first release did not store this; see `version_1`.
     #[serde(default)]
-    dependencies: Vec<Group>,
+    dependencies: Vec<DependencyGroup>,
 }
 
 pub struct Store {
     folder: PathBuf,
-    manifest: Manifest,
+    manifest: SweepManifest,
     /// Locked for as long as the sweep runs.
     log: File,
     /// By setting, repeat and seed. A later line replaces an earlier one.
     runs: HashMap<(String, u32, u64), Run>,
 }
 
-fn read_manifest(folder: &Path, command: Purpose) -> Result<Manifest> {
+fn read_manifest(folder: &Path, command: Purpose) -> Result<SweepManifest> {
     let (path, name) = (folder.join(MANIFEST), shown(folder));
     let refused = |why: &str| Error::invalid(format!("{name} {why}")).hint("give another folder with -o");
     let Some(bytes) = fs::read_if_present(&path)? else {
         let mut entries = folder.read_dir().doing("read", folder)?.flatten();
         return match entries.any(|entry| entry.file_name() != RUNS) {
             true => Err(refused("holds other files, and no sweep's results")),
-            false => Ok(Manifest { version: VERSION, command, starts: Vec::new(), dependencies: Vec::new() }),
+            false => {
+                Ok(SweepManifest { version: VERSION, command, starts: Vec::new(), dependencies: Vec::new() })
+            }
         };
     };
-    let manifest: Manifest = fs::parse_stored(&path, &bytes, VERSION)?;
+    let manifest: SweepManifest = fs::parse_stored(&path, &bytes, VERSION)?;
     match manifest.command {
         same if same == command => Ok(manifest),
         Purpose::Sweep => Err(refused("holds real runs, which must not mix with simulated ones")),
@@ -151,11 +162,11 @@ impl Store {
         Ok(Self { folder, manifest, log, runs })
     }
 
-    pub fn dependencies(&self) -> &[Group] {
+    pub fn dependencies(&self) -> &[DependencyGroup] {
         &self.manifest.dependencies
     }
 
-    pub fn save_dependencies(&mut self, groups: Vec<Group>) -> Result<()> {
+    pub fn save_dependencies(&mut self, groups: Vec<DependencyGroup>) -> Result<()> {
         self.manifest.dependencies = groups;
         fs::save(&self.folder.join(MANIFEST), &fs::to_json(&self.manifest))
     }
@@ -174,8 +185,8 @@ impl Store {
         &self.folder
     }
 
-    /// Only real runs need these folders.
-    fn made(&self, name: &str) -> Result<PathBuf> {
+    /// The path of a subfolder. It is created only for real runs, since simulated ones write nothing there.
+    fn subfolder(&self, name: &str) -> Result<PathBuf> {
         let path = self.folder.join(name);
         if self.manifest.command == Purpose::Sweep {
             std::fs::create_dir_all(&path).doing("make", &path)?;
@@ -184,16 +195,17 @@ impl Store {
     }
 
     pub fn reports(&self) -> Result<PathBuf> {
-        self.made("reports")
+        self.subfolder("reports")
     }
 
-    /// Empty, and under a new name: a killed sweep's last run may still be ending in the old one.
+    /// An empty folder for runs to work in. It gets a new name each time, because a killed sweep's last run may still
+    /// be using the old one.
     pub fn scratch(&self) -> Result<PathBuf> {
         const PREFIX: &str = "scratch-";
         let entries = self.folder.read_dir().doing("read", &self.folder)?.flatten();
         let old = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
         old.for_each(|entry| fs::discard(&entry.path()));
-        self.made(&format!("{PREFIX}{}", std::process::id()))
+        self.subfolder(&format!("{PREFIX}{}", std::process::id()))
     }
 
     pub fn add(&mut self, run: Run) -> Result<()> {

@@ -3,22 +3,14 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use super::measures::{OF_RUN, class_in};
-use super::statistics::Summary;
 use super::store::{Mode, Run, Store};
+use crate::columns::{OF_EACH_MEASURE, OF_EACH_RUN};
 use crate::experiment::Experiment;
-
-const OF_EACH_RUN: [&str; 7] = ["repeat", "seed", "mode", "status", "error", "started", "report"];
-const OF_EACH_MEASURE: [&str; 12] =
-    ["mode", "measure", "runs", "mean", "sd", "ci95_low", "ci95_high", "min", "q1", "median", "q3", "max"];
-
-/// Whether an axis of this name would be mistaken for a result.
-pub fn is_column(name: &str) -> bool {
-    OF_EACH_RUN.contains(&name) || OF_EACH_MEASURE.contains(&name) || name == super::measures::SECONDS
-}
+use crate::measures::{OF_RUN, class_in};
+use crate::statistics::Summary;
 
 /// A spreadsheet takes text that begins with one of these for a formula, unless an apostrophe goes first.
-fn guarded(text: &str) -> String {
+fn escape_formula(text: &str) -> String {
     let is_formula = text.trim_start_matches([' ', '\n']).starts_with(['=', '+', '-', '@', '\t', '\r']);
     if is_formula && !text.parse::<f64>().is_ok_and(f64::is_finite) {
         format!("'{text}")
@@ -33,7 +25,7 @@ fn number(value: Option<f64>) -> String {
 
 fn to_csv(rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    rows.into_iter().try_for_each(|row| writer.write_record(row.iter().map(|cell| guarded(cell))))?;
+    rows.into_iter().try_for_each(|row| writer.write_record(row.iter().map(|cell| escape_formula(cell))))?;
     writer.into_inner().map_err(|error| error.into_error())
 }
 
@@ -45,7 +37,7 @@ fn axis_names(experiment: &Experiment) -> impl Iterator<Item = &str> {
     experiment.axes.iter().map(|axis| axis.name.as_str())
 }
 
-/// Those of every run first, then those of the classes that occur.
+/// The measures that every run has, and then those of the classes that occur in `runs`.
 fn measure_names<'a>(runs: impl Iterator<Item = &'a Run>) -> Vec<&'a str> {
     let names = runs.flat_map(|run| run.measures.keys()).map(String::as_str);
     let of_classes: BTreeSet<_> = names.filter(|name| class_in(name).is_some()).collect();

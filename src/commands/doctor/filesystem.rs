@@ -1,4 +1,4 @@
-//! What a folder is on, and how fast that is for the things that jobs do.
+//! Finds which filesystem a folder is on, and measures it at the things that jobs do.
 
 use std::fs::File;
 use std::io::Write;
@@ -13,14 +13,14 @@ use marla_storage::fs;
 use crate::console;
 
 /// Each measurement ends at this time or at its full size, whichever is first.
-const SPELL: Duration = Duration::from_secs(1);
+const TIME_LIMIT: Duration = Duration::from_secs(1);
 const CHUNK: usize = 1 << 20;
 const CHUNKS: u64 = 128;
 const SMALL_FILES: u32 = 200;
-/// A stage makes a file for each attempt; below this rate that outweighs short tasks.
+/// A stage makes a file for each attempt. Below this rate, that takes longer than short tasks do.
 const FEWEST_FILES_A_SECOND: f64 = 5.0;
 
-/// `trial` is an empty folder in `dir`.
+/// Prints what it measures, and returns the problems. `trial` is an empty folder in `dir` to work in.
 pub fn examine(dir: &Path, trial: &Path) -> Vec<Error> {
     let reach = if fs::is_networked(dir) { "treated as networked" } else { "a local disk" };
     let free = rustix::fs::statvfs(dir).map(|room| room.f_bavail.saturating_mul(room.f_frsize));
@@ -35,7 +35,7 @@ pub fn examine(dir: &Path, trial: &Path) -> Vec<Error> {
     checks.into_iter().filter_map(Result::err).map(fix).collect()
 }
 
-/// As it was mounted: `statfs` calls every FUSE filesystem the same.
+/// The filesystem's type, from the table of mounts. `statfs` would give the same type for every FUSE filesystem.
 fn type_of(dir: &Path) -> Option<String> {
     let mounts = std::fs::read("/proc/self/mounts").ok()?;
     let mounts = String::from_utf8_lossy(&mounts);
@@ -48,11 +48,11 @@ fn type_of(dir: &Path) -> Option<String> {
 }
 
 fn stream(path: &Path) -> Result<()> {
-    // Not zeros, which some filesystems would not store.
+    // The data is random, because some filesystems do not store zeros.
     let words: Vec<_> = (0..CHUNK as u64 / 8).map(|n| marla_common::checksum(n, b"").to_le_bytes()).collect();
     let rate = |bytes: u64, since: Instant| size((bytes as f64 / since.elapsed().as_secs_f64()) as u64);
     let (mut file, since, mut written) = (File::create_new(path).doing("create", path)?, Instant::now(), 0);
-    while written < CHUNKS * CHUNK as u64 && since.elapsed() < SPELL {
+    while written < CHUNKS * CHUNK as u64 && since.elapsed() < TIME_LIMIT {
         file.write_all(words.as_flattened()).doing("write", path)?;
         written += CHUNK as u64;
     }
@@ -78,7 +78,7 @@ fn stream(path: &Path) -> Result<()> {
 
 fn small_files(trial: &Path) -> Result<()> {
     let (since, mut made) = (Instant::now(), 0);
-    while made < SMALL_FILES && since.elapsed() < SPELL {
+    while made < SMALL_FILES && since.elapsed() < TIME_LIMIT {
         let path = trial.join(made.to_string());
         if !fs::claim(&path, b"first")? || fs::claim(&path, b"second")? {
             return Err(Error::failed("a file can be claimed twice here, so two masters could run one job")

@@ -1,4 +1,4 @@
-//! The nodes, tried for real: a master with no work starts its workers as for a job, and sees who joins.
+//! Tries the nodes: a master with no work starts its workers as it would for a job, and sees which of them join.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -83,7 +83,7 @@ pub fn examine(
     Ok(problems)
 }
 
-/// Who joined, and what stopped the launcher if anything did.
+/// Returns the workers that joined, and the error that stopped the launcher, if any did.
 async fn gather(
     job: Job,
     workers: Workers,
@@ -147,7 +147,8 @@ fn show(hellos: &[Hello]) {
     console::print(&format!("these see the folder and reach the master:\n{}", table.trim_fmt()));
 }
 
-/// From what the node's worker said, if it got so far, or else its launcher.
+/// The problem with a node that did not join. The cause comes from its worker's messages if it started, and otherwise
+/// from its launcher's.
 fn absence(name: &str, heard: &[String]) -> Error {
     let last = |start: String| heard.iter().rev().find_map(|line| line.strip_prefix(&start));
     let cause = last(format!("{name}: error: ")).or_else(|| last(format!("{name}: ")));

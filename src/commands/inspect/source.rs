@@ -37,22 +37,22 @@ pub fn find(job: &Path) -> Result<JobDir> {
         .hint(format!("give the path of the job's output, or its --job-dir{known}")))
 }
 
-/// `Unreachable::Refused` means that no master runs.
+/// Connects to the job's master. `Unreachable::Refused` means that none is running.
 pub async fn master_of(dir: &JobDir) -> Result<Client, Unreachable> {
     let contact = dir.read_claim(dir.last_epoch()).ok_or(Unreachable::Refused)?;
     let is_out_of_reach = contact.certificate.is_none() && contact.host != host_name();
     if is_out_of_reach { Err(Unreachable::Silent) } else { Client::connect(&contact, PATIENCE).await }
 }
 
-pub struct Look {
+pub struct Snapshot {
     pub report: Report,
     /// The job seems to be running, and its master did not answer.
     pub is_stale: bool,
 }
 
-pub async fn look(dir: &JobDir, with_attempts: bool) -> Result<Look> {
+pub async fn snapshot(dir: &JobDir, with_attempts: bool) -> Result<Snapshot> {
     let why = match async { master_of(dir).await?.status(with_attempts, PATIENCE * 4).await }.await {
-        Ok(report) => return Ok(Look { report, is_stale: false }),
+        Ok(report) => return Ok(Snapshot { report, is_stale: false }),
         Err(why) => why,
     };
     let log =
@@ -63,12 +63,12 @@ pub async fn look(dir: &JobDir, with_attempts: bool) -> Result<Look> {
         fold.add(&Record { at: fold.latest(), log_event });
     }
     let report = fold.report_from(if with_attempts { 0 } else { usize::MAX }, fold.latest());
-    Ok(Look { is_stale: report.status == JobStatus::Running, report })
+    Ok(Snapshot { is_stale: report.status == JobStatus::Running, report })
 }
 
 pub fn report_of(dir: &JobDir, with_attempts: bool) -> Result<Report, Failure> {
-    let Look { report, is_stale } =
-        block_on(async { look(dir, with_attempts).await.map_err(Failure::before_start) })?;
+    let Snapshot { report, is_stale } =
+        block_on(async { snapshot(dir, with_attempts).await.map_err(Failure::before_start) })?;
     if is_stale {
         console::say(OUT_OF_REACH);
     }

@@ -14,7 +14,7 @@ use marla_storage::job_dir::JobDir;
 use rustix::fs::{FileType, Stat};
 use tokio::time::{Instant, sleep};
 
-use super::source::{Look, OUT_OF_REACH, find, look, report_of};
+use super::source::{OUT_OF_REACH, Snapshot, find, report_of, snapshot};
 use crate::commands::block_on;
 use crate::console::{self, Milestones};
 use crate::exit::Failure;
@@ -33,6 +33,7 @@ pub fn show(job: &Path, as_json: bool) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Whether stdout is a file that other users can read.
 fn is_stdout_an_open_log() -> bool {
     let is_open_log =
         |status: Stat| FileType::from_raw_mode(status.st_mode).is_file() && status.st_mode & 0o044 != 0;
@@ -61,7 +62,7 @@ pub fn watch(job: &Path) -> Result<(), Failure> {
         let (mut milestones, mut was_stale) = (Milestones::default(), false);
         loop {
             let asked = Instant::now();
-            let Look { report, is_stale } = look(&dir, false).await.map_err(Failure::before_start)?;
+            let Snapshot { report, is_stale } = snapshot(&dir, false).await.map_err(Failure::before_start)?;
             if report.status != JobStatus::Running {
                 screen.finish_and_clear();
                 console::print(&describe(&dir, &report));
@@ -82,7 +83,7 @@ pub fn watch(job: &Path) -> Result<(), Failure> {
                     summary::progress(stage, report.seconds, workers)
                 ));
             }
-            // Folding a long log is work for the file server too.
+            // Reading a long event log loads the file server, so the pause grows with the time that it took.
             sleep(REFRESH.max(asked.elapsed() * 4)).await;
         }
     })

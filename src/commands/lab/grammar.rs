@@ -1,4 +1,4 @@
-//! `marla run`'s own grammar, as sweep files are checked against it.
+//! Checks sweep files against the grammar of `marla run`, so that a key means exactly what its flag does.
 
 use std::path::{Path, PathBuf};
 
@@ -24,7 +24,7 @@ pub struct Grammar {
     run_options: clap::Command,
 }
 
-/// clap's first paragraph, as one line.
+/// Turns the first paragraph of clap's error into an error of one line.
 fn refusal(error: clap::Error) -> Error {
     let text = error.to_string();
     let words =
@@ -94,7 +94,7 @@ impl CommandLine for Grammar {
                     programs.add_shell_command(flag, &OsText::new(value))?
                 }
                 "--placeholder" => placeholder = Some(OsText::new(value)),
-                // Such as a job's side file.
+                // Any other option of the job may name a file that it reads.
                 _ if !self.is_run_option(flag) => data.push(PathBuf::from(value)),
                 _ => {}
             }

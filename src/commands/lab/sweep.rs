@@ -10,7 +10,7 @@ use marla_common::text::{counted, grouped, seconds, shown, time};
 use marla_common::wire::RELEASE;
 use marla_common::{Error, Result};
 use marla_lab::experiment::Purpose;
-use marla_lab::sweep::{Ending, Machine, News, Request, Sweep};
+use marla_lab::sweep::{Machine, Sweep, SweepEvent, SweepOutcome, SweepRequest};
 use marla_storage::machine;
 use marla_storage::system::{host_name, own_program, program_checksum};
 
@@ -61,7 +61,7 @@ fn sweep(purpose: Purpose, args: &SweepArgs) -> Result<(), Failure> {
     let experiment = read(&args.file, purpose, args.quiet)?;
     let program = own_program().map_err(Failure::before_start)?;
     let at_once = args.at_once.unwrap_or(if purpose == Purpose::Sweep { 1 } else { machine::cores() });
-    let request = Request {
+    let request = SweepRequest {
         folder: &args.output,
         program: &program,
         machine: this_machine(at_once),
@@ -69,10 +69,10 @@ fn sweep(purpose: Purpose, args: &SweepArgs) -> Result<(), Failure> {
         resume: args.resume,
     };
     let sweep = Sweep::open(&experiment, request).map_err(Failure::before_start)?;
-    let (began, mut progress) = (Instant::now(), Progress::new(args.quiet));
-    let ending = sweep.run(|news| progress.show(news));
+    let (began, mut progress) = (Instant::now(), SweepProgress::new(args.quiet));
+    let ending = sweep.run(|event| progress.show(event));
     progress.bar.finish_and_clear();
-    let Ending { ran, failed, plots, means } = ending.map_err(Failure::after_start)?;
+    let SweepOutcome { ran, failed, plots, means } = ending.map_err(Failure::after_start)?;
     if !args.quiet {
         for (setting, mode, mean) in means.iter().filter(|_| means.len() <= MOST_MEANS_SHOWN) {
             console::say(&format!("{:>12}, {mode}: {setting}", seconds(*mean)));
@@ -110,14 +110,14 @@ fn this_machine(at_once: u32) -> Machine {
     }
 }
 
-struct Progress {
+struct SweepProgress {
     bar: ProgressBar,
     is_quiet: bool,
     total: u64,
     logged: Instant,
 }
 
-impl Progress {
+impl SweepProgress {
     fn new(is_quiet: bool) -> Self {
         let style = ProgressStyle::with_template("[{bar:24}] {wide_msg}")
             .unwrap_or_else(|_| ProgressStyle::default_bar());
@@ -129,12 +129,12 @@ impl Progress {
         Self { bar: bar.with_style(style.progress_chars("=> ")), is_quiet, total: 0, logged: Instant::now() }
     }
 
-    fn show(&mut self, news: News) {
+    fn show(&mut self, event: SweepEvent) {
         let say = |text: &str| self.bar.suspend(|| console::say(text));
-        match news {
-            News::Failed { run, error } => say(&format!("{run} failed: {error}")),
+        match event {
+            SweepEvent::Failed { run, error } => say(&format!("{run} failed: {error}")),
             _ if self.is_quiet => {}
-            News::Began { kept, total } => {
+            SweepEvent::Began { kept, total } => {
                 self.total = total as u64;
                 let before = if kept > 0 {
                     format!(", {} finished before", grouped(kept as u64))
@@ -145,7 +145,7 @@ impl Progress {
                 self.bar.set_length(self.total);
                 self.bar.set_position(kept as u64);
             }
-            News::Ran { done, left } => {
+            SweepEvent::Ran { done, left } => {
                 let line =
                     format!("{} of {} runs, {} left", grouped(done as u64), grouped(self.total), time(left));
                 if self.bar.is_hidden() && self.logged.elapsed() >= LOG_EVERY {

@@ -16,7 +16,7 @@ impl Summary {
         let (count, last) = (values.len(), values.len().checked_sub(1)?);
         let mean = values.iter().sum::<f64>() / count as f64;
         let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-        // Between the two nearest values, as numpy and pandas do.
+        // A quartile is interpolated between the two nearest values, as numpy and pandas do.
         let quartile = |number: usize| {
             let (below, part) = (number * last / 4, (number * last % 4) as f64 / 4.0);
             values[below] + part * (values[last.min(below + 1)] - values[below])

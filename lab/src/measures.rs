@@ -13,7 +13,7 @@ use crate::cluster_file::class_of;
 
 pub const SECONDS: &str = "seconds";
 
-/// Each with its title in a plot.
+/// The measures that every run has, each with its title in a plot.
 pub const OF_RUN: [(&str, &str); 8] = [
     (SECONDS, "job time (s)"),
     ("over_ideal", "job time / ideal time (ratio)"),
@@ -24,9 +24,10 @@ pub const OF_RUN: [(&str, &str); 8] = [
     ("given_strikes", "strikes (count)"),
     ("transferred_percent", "blocks run away from a copy (%)"),
 ];
-/// After the name of a class of nodes: its share of the work, and of its blocks those local, in and out.
+/// The measures of each class of nodes, which are named by the class and one of these endings. They are its share of
+/// the work, and the shares of its placed blocks that ran locally, came in and went out.
 const OF_CLASS: [&str; 4] = ["_work_percent", "_local_percent", "_in_percent", "_out_percent"];
-/// With more, the names are those of hosts and not of classes.
+/// If there are more classes than this, the names are taken to be those of single hosts, and no class is measured.
 const MOST_CLASSES: usize = 16;
 
 pub fn class_in(measure: &str) -> Option<&str> {

@@ -1,4 +1,4 @@
-//! Command lines that newcomers try, for which clap's own words would lead the wrong way.
+//! Mistakes that newcomers often make on the command line, for which clap's own error would be misleading.
 
 use std::ffi::OsString;
 
