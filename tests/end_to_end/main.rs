@@ -13,6 +13,7 @@ mod hadoop;
 mod joining;
 mod lab;
 mod layers;
+mod logging;
 mod matmul;
 mod newcomers;
 mod nodes;
