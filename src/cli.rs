@@ -8,10 +8,10 @@ use crate::commands::doctor::DoctorArgs;
 use crate::commands::generate::Generator;
 use crate::commands::inspect::InspectCommand;
 use crate::commands::lab::LabCommand;
-use crate::commands::place::PlaceArgs;
-use crate::commands::streaming::StreamingArgs;
 use crate::commands::worker::WorkerArgs;
 use crate::jobs::JobCommand;
+use crate::jobs::place::PlaceArgs;
+use crate::jobs::streaming::StreamingArgs;
 
 /// MapReduce and bag-of-tasks for shared filesystems and unequal, unreliable nodes
 #[derive(Parser)]

@@ -20,9 +20,7 @@ mod launcher_link;
 mod logging;
 mod mistakes;
 mod run_options;
-mod rust_jobs;
 mod standard_output;
-mod stream_args;
 mod summary;
 mod takeover;
 
@@ -36,7 +34,7 @@ pub use marla_jobs::api::{Combine, Emitter, Job, MapReduce, Output, Record, Resu
 ///
 /// Workers are started from the same executable, so call it first thing, with the same jobs in every process.
 pub fn main(extra_jobs: impl IntoIterator<Item = Job>) -> ExitCode {
-    let registered = rust_jobs::register(extra_jobs.into_iter().collect()).map_err(Failure::before_start);
+    let registered = jobs::register(extra_jobs.into_iter().collect()).map_err(Failure::before_start);
     match registered.and_then(|()| parse(std::env::args_os().collect())).and_then(execute) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => failure.report(),
@@ -44,7 +42,7 @@ pub fn main(extra_jobs: impl IntoIterator<Item = Job>) -> ExitCode {
 }
 
 fn parse(arguments: Vec<std::ffi::OsString>) -> std::result::Result<Command, Failure> {
-    let arguments = config::expand(commands::streaming::respell(arguments)).map_err(Failure::before_start)?;
+    let arguments = config::expand(jobs::streaming::respell(arguments)).map_err(Failure::before_start)?;
     let parsed = <cli::Cli as clap::Parser>::try_parse_from(&arguments);
     parsed.map(|cli| cli.command).map_err(|error| {
         Failure::before_start(mistakes::explain(&arguments, &error).unwrap_or_else(|| error.exit()))
@@ -60,9 +58,9 @@ fn execute(command: Command) -> std::result::Result<(), Failure> {
     match command {
         Command::Demo => commands::demo::run(),
         Command::Gen(generator) => commands::generate::run(generator),
-        Command::Run(job) => jobs::run(*job),
-        Command::Streaming(arguments) => commands::streaming::run(*arguments),
-        Command::Place(arguments) => commands::place::run(*arguments),
+        Command::Run(job) => job.run(),
+        Command::Streaming(arguments) => jobs::streaming::run(*arguments),
+        Command::Place(arguments) => jobs::place::run(*arguments),
         Command::Worker(arguments) => commands::worker::run(arguments),
         Command::Doctor(arguments) => commands::doctor::run(arguments),
         Command::Completions { shell } => commands::manual::completions(shell).map_err(Failure::after_start),

@@ -74,15 +74,16 @@ impl Error {
         Self::new(ErrorKind::Damaged { stage, units }, "a finished piece does not match its checksum")
     }
 
-    /// Collects results, and stops at the first error, except that all damaged pieces are gathered into one error.
-    /// They can then be redone together.
+    /// Collects results, and stops at the first error, except that all damaged pieces of a stage are gathered into one
+    /// error. They can then be redone together. Damage in a second stage is left to be found again.
     pub fn collect_damage<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
         let (mut values, mut damage) = (Vec::new(), None);
         for result in results {
             match result {
                 Ok(value) => values.push(value),
                 Err(Error { kind: ErrorKind::Damaged { stage, units }, .. }) => {
-                    damage.get_or_insert((stage, std::collections::BTreeSet::new())).1.extend(units);
+                    let (first, all) = damage.get_or_insert((stage, std::collections::BTreeSet::new()));
+                    all.extend(units.into_iter().filter(|_| stage == *first));
                 }
                 Err(error) => return Err(error),
             }

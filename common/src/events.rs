@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::causes::{Departure, StrikeReason};
 use crate::core_time::CoreTime;
 use crate::counters::Counters;
+use crate::stage::SizedBy;
 use crate::{AttemptId, Error, NodeId, Result, StageIndex, TaskId, Unit};
 
 pub const VERSION: u32 = 1;
@@ -126,6 +127,14 @@ pub enum LogEvent {
         bytes: u64,
         finished: u64,
         reused: u64,
+        /// The first release did not log this.
+        sized_by: Option<SizedBy>,
+    },
+    /// An open stage now has this many units and bytes.
+    Grown {
+        stage: StageIndex,
+        units: u64,
+        bytes: u64,
     },
     /// A node's first mention, which gives it its id.
     Named {

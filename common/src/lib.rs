@@ -16,10 +16,11 @@ pub mod item_files;
 pub mod log_line;
 pub mod name_ranges;
 pub mod options;
-pub mod piece;
 pub mod ranks;
 pub mod stage;
 pub mod text;
+pub mod threads;
+pub mod unit_result;
 pub mod units;
 pub mod wire;
 

@@ -1,30 +1,37 @@
-//! Stages.
+//! A stage: a set of units that may run in any order, as its job describes it to the master and the scheduler.
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::{Error, Result, StageIndex};
+use crate::StageIndex;
 
-pub const UNPACK: &str = "unpack";
-pub const INDEX: &str = "index";
-/// The name of the stage that does a job's main work.
+/// What reports call the two stages of MapReduce. A name is for people and plots: no decision about a job rests on it.
 pub const MAP: &str = "map";
 pub const REDUCE: &str = "reduce";
-pub const VERIFY: &str = "verify";
-pub const ASSEMBLE: &str = "assemble";
 
 /// What a stage's units ask of the scheduler.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
+    /// Units are about equally long, and any node will do.
     #[default]
     Even,
-    /// Units are few and unequal, and numbered from the largest: the fastest nodes get the first.
+    /// Units are few and unequal, and are numbered from the largest down. The fastest nodes get the first ones.
     LargestFirst,
-    /// Each unit checks the same unit of the stage before, on another node, and reports that piece's checksum.
+    /// Each unit checks the same unit of the first stage in `reads`, on another node than the one that ran it.
     Check,
-    /// Each unit runs on the one node that `Plan::pin` names.
+    /// Each unit runs on the one node that the job names for it.
     Pinned,
+}
+
+/// What the user can change to give a stage more and smaller units. The diagnosis turns it into advice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SizedBy {
+    #[default]
+    Nothing,
+    ChunkSize,
+    Reducers,
+    Files,
+    Items,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,35 +40,32 @@ pub struct Stage {
     pub units: u64,
     pub bytes: u64,
     pub role: Role,
-    /// The earlier stage whose pieces this one reads.
-    pub reads: Option<StageIndex>,
-    /// A digest of all else that its results depend on. Units finished on another inputs_hash are not kept.
+    /// The earlier stages whose results this one reads.
+    pub reads: Vec<StageIndex>,
+    /// A hash of whatever its results depend on, beyond the job's spec. Finished units are kept, after a redo of an
+    /// earlier stage and on resume, only while this stays the same.
     pub inputs_hash: u64,
     /// Whether `--keep-going` may leave units out.
     pub may_skip: bool,
-    /// Whatever else the job's workers need.
-    pub detail: Value,
+    /// Whether it does the job's main work, as opposed to preparing, checking or joining it. Nodes are ranked by their
+    /// speed in such stages, and `--fault …@50%` counts the units of the first one.
+    pub is_main: bool,
+    /// Whether more units may still be added. The job does not move on until the stage is closed. Only for `Role::Even`.
+    pub is_open: bool,
+    pub sized_by: SizedBy,
 }
 
 impl Stage {
     pub fn new(name: &str, units: u64, bytes: u64) -> Self {
         Self { name: name.to_owned(), units, bytes, ..Self::default() }
     }
-
-    #[must_use]
-    pub fn with_detail(self, detail: &impl Serialize) -> Self {
-        Self { detail: to_value(detail), ..self }
-    }
-
-    pub fn detail<T: DeserializeOwned>(&self) -> Result<T> {
-        from_value(&self.detail)
-    }
 }
 
-pub fn to_value(value: &impl Serialize) -> Value {
-    serde_json::to_value(value).expect("marla's stored types have string keys")
-}
-
-pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T> {
-    T::deserialize(value).map_err(|error| Error::failed(format!("the job's description is damaged: {error}")))
+/// How large an open stage has become.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Growth {
+    pub units: u64,
+    pub bytes: u64,
+    /// False once the last unit has been added.
+    pub is_open: bool,
 }

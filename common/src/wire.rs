@@ -14,7 +14,7 @@ use crate::core_time::CoreTime;
 use crate::counters::Counters;
 use crate::fault::FaultKind;
 use crate::item_files::FileStamp;
-use crate::piece::Piece;
+use crate::unit_result::UnitResult;
 use crate::{AttemptId, Error, JobId, NodeId, StageIndex, TaskId, Unit, UnitSet};
 
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -140,7 +140,7 @@ pub struct Progress {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finished {
     pub unit: Unit,
-    pub piece: Piece,
+    pub result: UnitResult,
     pub bytes: u64,
     pub seconds: f32,
     #[serde(default, skip_serializing_if = "Counters::is_empty")]

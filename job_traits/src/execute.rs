@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use marla_common::counters::Counters;
 use marla_common::item_files::FileStamp;
-use marla_common::piece::Piece;
+use marla_common::unit_result::UnitResult;
 use marla_common::{AttemptId, Error, Result, TaskId, Unit};
 use marla_storage::job_dir::JobDir;
 use marla_storage::piece::{AttemptFile, PieceWriter, Pieces};
@@ -16,8 +16,8 @@ use crate::{Manifest, SlotState};
 /// A stage as one worker is about to run it.
 pub struct StageContext {
     pub manifest: Manifest,
-    /// The pieces that the stage reads, if it reads any.
-    pub reads: Option<Arc<Pieces>>,
+    /// The results of the stages that this one reads, in the order of `Stage::reads`.
+    pub reads: Vec<Arc<Pieces>>,
     pub job_dir: JobDir,
     pub scratch: PathBuf,
     pub node: String,
@@ -29,8 +29,9 @@ pub struct StageContext {
 }
 
 impl StageContext {
-    pub fn reads(&self) -> Result<Arc<Pieces>> {
-        self.reads.clone().ok_or_else(|| Error::failed("the stage's manifest lists no pieces"))
+    /// For a stage that reads one other.
+    pub fn first_read(&self) -> Result<Arc<Pieces>> {
+        self.reads.first().cloned().ok_or_else(|| Error::failed("the stage's manifest lists no pieces"))
     }
 }
 
@@ -38,7 +39,8 @@ impl StageContext {
 pub trait Control: Sync {
     fn is_cancelled(&self) -> bool;
 
-    /// Waits until the worker's lease is sure to hold. Called between computing and writing in place.
+    /// Waits until the worker's lease is sure to hold. A unit calls this before it writes in place, so that it
+    /// never writes after the master may have given it to another node.
     fn await_lease(&self) -> Result<()>;
 }
 
@@ -68,7 +70,7 @@ impl<'a> UnitContext<'a> {
 
 #[derive(Debug, Default)]
 pub struct Produced {
-    pub piece: Piece,
+    pub result: UnitResult,
     /// The size of the work, for rates and reports.
     pub bytes: u64,
     pub counters: Counters,
@@ -77,8 +79,8 @@ pub struct Produced {
 }
 
 impl Produced {
-    pub fn new(piece: Piece, bytes: u64) -> Self {
-        Self { piece, bytes, ..Self::default() }
+    pub fn new(result: impl Into<UnitResult>, bytes: u64) -> Self {
+        Self { result: result.into(), bytes, ..Self::default() }
     }
 }
 

@@ -1,31 +1,40 @@
-//! A job as the master sees it.
+//! A job as the master sees it: which stage comes next, and what can be said about a stage's units.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use marla_common::item_files::ItemFile;
 use marla_common::options::RunOptions;
-use marla_common::piece::Piece;
 use marla_common::ranks::PlannedNode;
-use marla_common::stage::Stage;
-use marla_common::{Result, Unit};
+use marla_common::stage::{Growth, Stage};
+use marla_common::unit_result::UnitResult;
+use marla_common::{Epoch, Result, StageIndex, Unit};
 use marla_storage::piece::Pieces;
-use marla_storage::spec::JobSpec;
 
-pub enum Step {
-    Run(Stage),
-    /// The output is complete under this name in the staging folder.
-    Commit(String),
+/// What follows the stages that have finished.
+pub enum Step<Detail, End = Staged> {
+    /// A stage, with what its workers need to know about it.
+    Run(Stage, Detail),
+    /// Frees the pieces of a finished stage, because later stages have used them up. The master journals that and then
+    /// asks again. Should the pieces be needed after all, their units are redone, and nobody is blamed.
+    Release(StageIndex),
+    Done(End),
 }
 
+/// The output is complete, under this name in the staging folder.
+pub struct Staged(pub String);
+
 pub struct PlanContext {
-    /// The pieces of every stage so far.
+    /// The results of every stage so far.
     pub finished: Vec<Arc<Pieces>>,
+    /// Those of them that have been released.
+    pub released: Vec<StageIndex>,
     /// A folder on the output's filesystem, which keeps its content across resumes.
     pub staging: PathBuf,
     pub scratch: PathBuf,
     pub options: RunOptions,
-    /// Empty unless the plan `needs_nodes`.
+    /// This master's. A result whose attempt has an earlier epoch was taken from the journal.
+    pub epoch: Epoch,
+    /// Empty unless the job's kind supports `planning_by_nodes`.
     pub nodes: Vec<PlannedNode>,
     /// Whether some unit may have had two writers at once, or may have one still.
     pub had_stragglers: bool,
@@ -33,67 +42,57 @@ pub struct PlanContext {
     pub mixed_kernels: bool,
 }
 
-/// The same command's job, as format version 1 left it.
-pub struct FirstRelease<'a> {
-    pub spec: &'a JobSpec,
-    pub is_finished: bool,
-    pub has_begun_output: bool,
+impl PlanContext {
+    pub fn is_released(&self, stage: &Pieces) -> bool {
+        self.released.contains(&stage.stage())
+    }
 }
 
-/// Its methods may read and write files; they never run on the serving thread.
-pub trait Plan: Send + Sync {
-    /// What follows the finished stages. Asked again whenever one of their pieces was redone.
-    /// An `ErrorKind::Damaged` sends the pieces that it names back to be redone.
-    fn next(&self, context: &PlanContext) -> Result<Step>;
+pub trait Plan: Send + Sync + 'static {
+    /// The `JobKind::Stage` of its job.
+    type Stage: Send + Sync + 'static;
+    /// `Staged`, if the plan makes the output itself. A plan that ends with something else needs a wrapper that does.
+    type End;
 
-    /// Whether a piece from the journal, for the stage that `next` just gave, is still as it was written.
-    fn is_sound(&self, context: &PlanContext, stage: &Stage, unit: Unit, journalled: &Pieces) -> bool;
+    /// Asked after each stage, and again from there on whenever a unit of a finished stage was redone. It may read and
+    /// write files. If it returns `ErrorKind::Damaged`, the units that the error names are redone.
+    fn next(&self, context: &PlanContext) -> Result<Step<Self::Stage, Self::End>>;
 
-    /// Whether `output` has the bytes that a unit wrote into it, given the unit's piece from the last stage.
-    fn is_in_output(&self, _output: &Path, _unit: Unit, _piece: Piece) -> bool {
+    /// On resume: whether a result from the journal is still as it was written. It may read files.
+    ///
+    /// The default suits pieces, of which only the index is checked now, since their readers check the blocks. A job
+    /// that writes in place must look at those bytes itself. The master judges the results of checks on its own.
+    fn is_sound(
+        &self,
+        _context: &PlanContext,
+        _stage: &Self::Stage,
+        unit: Unit,
+        journalled: &Pieces,
+    ) -> bool {
+        journalled.has_sound_index(unit)
+    }
+
+    /// Whether the committed `output` still has the bytes that this unit of the last stage wrote into it.
+    fn is_in_output(&self, _output: &Path, _unit: Unit, _result: UnitResult) -> bool {
         false
     }
 
-    /// What the user should know of the inputs before the job starts.
-    fn remarks(&self) -> Vec<String> {
-        Vec::new()
-    }
+    /// Names a unit in messages: its file and byte range, or its item. Like the methods below, it must not wait for a file.
+    fn describe(&self, stage: &Self::Stage, unit: Unit) -> String;
 
-    /// Refuses to do any work on a guess. A job that has already finished is not asked.
-    fn ensure_no_doubt(&self) -> Result<()> {
-        Ok(())
-    }
-
-    /// Why that job's work cannot be kept: the fault, since mended, that may have spoiled it. A finished job is not
-    /// run again on mere doubt.
-    fn fault_of(&self, _old: &FirstRelease<'_>) -> Option<String> {
-        None
-    }
-
-    /// How many units the first stage has, if they are items that may name files of their own.
-    fn item_count(&self) -> Option<u64> {
-        None
-    }
-
-    fn item_files(&self, _item: Unit) -> Vec<ItemFile> {
-        Vec::new()
-    }
-
-    /// Names a unit in messages: its file and byte range, or its item.
-    fn describe(&self, stage: &Stage, unit: Unit) -> String;
-
-    /// The input, by its place in the spec, and the offset that a unit mostly reads from.
-    fn source(&self, _stage: &Stage, _unit: Unit) -> Option<(usize, u64)> {
+    /// Where the unit mostly reads: an input, by its place in the spec, and an offset. For `--placement`.
+    fn source(&self, _stage: &Self::Stage, _unit: Unit) -> Option<(usize, u64)> {
         None
     }
 
     /// The node that a unit of a `Role::Pinned` stage must run on.
-    fn pin(&self, _stage: &Stage, _unit: Unit) -> Option<String> {
+    fn pin(&self, _stage: &Self::Stage, _unit: Unit) -> Option<String> {
         None
     }
 
-    /// Whether planning must wait for the workers to arrive.
-    fn needs_nodes(&self) -> bool {
-        false
+    /// How large an open stage is by now. Workers are not told of the growth, so they must be able to run a new unit
+    /// from its number, with the help of a file in scratch if need be.
+    fn growth(&self, _stage: &Self::Stage) -> Option<Growth> {
+        None
     }
 }

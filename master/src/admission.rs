@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use marla_common::text::{first_few, shown};
 use marla_common::{Epoch, Error, ErrorKind, IoContext, Result};
-use marla_job_traits::FirstRelease;
 use marla_storage::fs;
 use marla_storage::spec::Changed;
 
 use crate::commit::{Intent, ensure_replaceable};
 use crate::dependencies::Comparison;
 use crate::store::StoredSpec;
+use crate::version_1::mended_fault;
 use crate::{Job, journal};
 
 pub enum Verdict {
@@ -41,6 +41,7 @@ pub fn check_paths(job: &Job) -> Result<()> {
             .inputs
             .iter()
             .map(|input| &*input.path)
+            .chain(job.spec.input_folders.iter().map(|folder| &**folder))
             .chain(job.roots.programs.iter().map(PathBuf::as_path))
         {
             let is_inside =
@@ -52,6 +53,13 @@ pub fn check_paths(job: &Job) -> Result<()> {
             };
             let message = format!("the output {} {relation} the input {}", shown(target), shown(input));
             return Err(Error::invalid(message).hint("inputs are never written; choose another output"));
+        }
+    }
+    for folder in &job.spec.input_folders {
+        let resolved = folder.canonicalize().doing("read", folder)?;
+        if let Some(inside) = [output, job.dir.path()].into_iter().find(|path| path.starts_with(&resolved)) {
+            return Err(Error::invalid(format!("{} lies in the input {folder}", shown(inside)))
+                .hint("inputs are never written; choose a place outside it"));
         }
     }
     let folder = output.parent().unwrap_or(output);
@@ -92,7 +100,7 @@ pub fn check_paths(job: &Job) -> Result<()> {
 pub fn judge(job: &Job) -> Result<Verdict> {
     match judge_directory(job)? {
         finished @ Verdict::Finished(..) => Ok(finished),
-        verdict => job.plan.ensure_no_doubt().map(|()| verdict),
+        verdict => job.doubt.clone().map_or(Ok(verdict), Err),
     }
 }
 
@@ -125,16 +133,6 @@ fn start(job: &Job, replaced: Option<StoredSpec>, remark: &str) -> Result<Verdic
 
 fn start_because(job: &Job, old: StoredSpec, reason: String) -> Result<Verdict> {
     check_output(job, true, "").map(|()| Verdict::Start { replaced: Some(old), reason: Some(reason) })
-}
-
-/// What the first release may have got wrong in this same command's job.
-fn mended_fault(job: &Job, old: &StoredSpec, is_finished: bool) -> Option<String> {
-    let (new, spec) = (&job.spec, &old.job);
-    let is_same = old.version == 1
-        && (&new.kind, &new.commands, &new.output) == (&spec.kind, &spec.commands, &spec.output);
-    let first = FirstRelease { spec, is_finished, has_begun_output: old.has_begun_output(&job.dir) };
-    let fault = is_same.then(|| job.plan.fault_of(&first)).flatten()?;
-    Some(format!("an earlier marla worked on it, which {fault}"))
 }
 
 fn compare(job: &Job, old: &StoredSpec, is_finished: bool, has_same_items: bool) -> Result<Comparison> {

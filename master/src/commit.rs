@@ -2,41 +2,55 @@
 //!
 //! The bytes are made durable first, then the name, so that no power loss leaves a name with torn bytes behind it.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use marla_common::options::RunOptions;
-use marla_common::piece::Piece;
 use marla_common::text::{OsText, shown};
+use marla_common::threads::map_on_threads;
+use marla_common::unit_result::KeptResult;
 use marla_common::{Epoch, Error, IoContext, JobId, Result};
 use marla_storage::fs;
 use marla_storage::input::Stamp;
 use marla_storage::job_dir::{self, JobDir, numbered};
+use marla_storage::piece::{pack_results, unpack_results};
 use serde::{Deserialize, Serialize};
 
 use crate::Job;
 use crate::store::Store;
 
-/// Each file of an output by name; a single file's name is empty.
+/// Each file of an output, by its path within the output, in order. The path of an output that is one file is empty.
 type Fingerprint = Vec<(OsText, Stamp)>;
 
+/// Everything but the folders in a tree, with its path within the tree.
+fn files_in(root: &Path) -> impl Iterator<Item = io::Result<(OsText, walkdir::DirEntry)>> {
+    let is_folder = |entry: &walkdir::DirEntry| entry.file_type().is_dir();
+    walkdir::WalkDir::new(root).into_iter().filter(move |entry| !entry.as_ref().is_ok_and(is_folder)).map(
+        move |entry| {
+            let entry = entry?;
+            Ok((OsText::new(entry.path().strip_prefix(root).unwrap_or(entry.path())), entry))
+        },
+    )
+}
+
 fn fingerprint(path: &Path) -> io::Result<Fingerprint> {
-    // Opened, because an NFS client answers a plain `stat` from its cache.
+    // The file is opened, because an NFS client answers a plain `stat` from its cache.
     let stamp = |path: &Path| match std::fs::metadata(path)?.is_file() {
         true => Ok(Stamp::from(&std::fs::File::open(path)?.metadata()?)),
         false => Err(io::Error::other("not a plain file")),
     };
-    if !path.is_dir() {
-        return Ok(vec![(OsText::default(), stamp(path)?)]);
-    }
-    let entry = |entry: io::Result<std::fs::DirEntry>| {
-        entry.and_then(|e| Ok((OsText(e.file_name()), stamp(&e.path())?)))
-    };
-    let mut files = std::fs::read_dir(path)?.map(entry).collect::<io::Result<Fingerprint>>()?;
+    let stamped = files_in(path).map(|file| file.and_then(|(name, entry)| Ok((name, stamp(entry.path())?))));
+    let mut files = stamped.collect::<io::Result<Fingerprint>>()?;
     files.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(files)
+}
+
+/// Every file of a folder, and every folder on the way to one, by its path within the output.
+fn entries_below(files: &Fingerprint) -> BTreeSet<&Path> {
+    files.iter().flat_map(|(name, _)| name.ancestors()).filter(|name| *name != Path::new("")).collect()
 }
 
 /// Written before the rename, so that a rerun can tell whether it happened.
@@ -58,23 +72,16 @@ pub struct Intent {
 const FLUSHES_AT_ONCE: usize = 16;
 
 fn flush_output(path: &Path, files: &Fingerprint) -> Result<()> {
-    let parts: Vec<_> =
-        files.iter().filter(|(name, _)| !name.0.is_empty()).map(|(name, _)| path.join(name)).collect();
-    std::thread::scope(|scope| {
-        let shares = parts.chunks(parts.len().div_ceil(FLUSHES_AT_ONCE).max(1));
-        let flushes: Vec<_> = shares
-            .map(|share| scope.spawn(|| share.iter().try_for_each(|part| fs::sync_path(part))))
-            .collect();
-        flushes
-            .into_iter()
-            .try_for_each(|flush| flush.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })?;
+    let entries = Vec::from_iter(entries_below(files));
+    map_on_threads(&entries, FLUSHES_AT_ONCE, |name| fs::sync_path(&path.join(name)))
+        .into_iter()
+        .collect::<Result<()>>()?;
     fs::sync_path(path)
 }
 
-/// The last stage's pieces, whose checksums tell whether the output still has its bytes.
-fn pieces_path(dir: &JobDir, epoch: Epoch) -> PathBuf {
-    dir.commit(epoch).with_extension("pieces")
+/// The last stage's results, whose checksums tell whether the output still has its bytes.
+fn results_path(dir: &JobDir, epoch: Epoch) -> PathBuf {
+    dir.commit(epoch).with_extension("results")
 }
 
 impl Intent {
@@ -98,15 +105,15 @@ impl Intent {
     pub fn forgive_late_flush(mut self, job: &Job) -> Result<()> {
         let output = &job.spec.output;
         let path = if self.partial { output.partial_path() } else { output.path.to_path_buf() };
-        let Some(pieces) = fs::read_if_present(&pieces_path(&job.dir, self.epoch))? else { return Ok(()) };
+        let Some(packed) = fs::read_if_present(&results_path(&job.dir, self.epoch))? else { return Ok(()) };
         let Some(files) = fingerprint(&path).ok().filter(|files| *files != self.files) else { return Ok(()) };
         let sizes = |files: &Fingerprint| {
             files.iter().map(|(name, stamp)| (name.clone(), stamp.size)).collect::<Vec<_>>()
         };
-        let pieces: Vec<Piece> = bytemuck::pod_collect_to_vec(&pieces);
+        let results = unpack_results(&packed).unwrap_or_default();
         let is_whole = || {
-            !pieces.is_empty()
-                && (0..).zip(&pieces).all(|(unit, &piece)| job.plan.is_in_output(&path, unit, piece))
+            !results.is_empty()
+                && (0..).zip(&results).all(|(unit, kept)| job.plan.output_holds(&path, unit, kept.result))
         };
         if sizes(&files) != sizes(&self.files) || !is_whole() {
             return Ok(());
@@ -124,13 +131,24 @@ impl Intent {
     }
 }
 
-/// The new output is as open or as private as the one that it replaces. So is each part, or else as the last.
+/// Makes the new output as open or as private as the one that it replaces. An entry of a folder takes after the old
+/// entry of its name; a file without one takes after the last of the old files.
 fn keep_access(old: &Path, staged: &Path, files: &Fingerprint) -> io::Result<()> {
     if old.is_dir() && staged.is_dir() {
-        let last = std::fs::read_dir(old)?.flatten().map(|entry| entry.path()).max();
-        for (name, _) in files {
-            let model = Some(old.join(name)).filter(|part| part.exists()).or(last.clone());
-            model.map_or(Ok(()), |model| fs::copy_access(&model, &staged.join(name)))?;
+        let last = files_in(old).flatten().map(|(_, entry)| entry.into_path()).max();
+        for name in entries_below(files) {
+            let (namesake, new) = (old.join(name), staged.join(name));
+            let model = match new.is_dir() {
+                true => Some(if namesake.is_dir() { &namesake } else { old }),
+                false => {
+                    if namesake.is_file() {
+                        Some(&*namesake)
+                    } else {
+                        last.as_deref()
+                    }
+                }
+            };
+            model.map_or(Ok(()), |model| fs::copy_access(model, &new))?;
         }
     }
     fs::copy_access(old, staged)
@@ -139,9 +157,8 @@ fn keep_access(old: &Path, staged: &Path, files: &Fingerprint) -> io::Result<()>
 /// Fails unless the folder holds nothing but what marla put there.
 pub fn ensure_replaceable(folder: &Path, intents: &[Intent]) -> Result<()> {
     let has_marker = folder.join("_SUCCESS").is_file();
-    for entry in std::fs::read_dir(folder).doing("read", folder)? {
-        let entry = entry.doing("read", folder)?;
-        let name = OsText(entry.file_name());
+    for file in files_in(folder) {
+        let (name, entry) = file.doing("read", folder)?;
         let is_part = name
             .bytes()
             .strip_prefix(b"part-")
@@ -150,7 +167,7 @@ pub fn ensure_replaceable(folder: &Path, intents: &[Intent]) -> Result<()> {
             |intent: &Intent| intent.files.binary_search_by(|(other, _)| other.cmp(&name)).is_ok();
         let is_ours =
             has_marker && (is_part || name.0.as_bytes() == b"_SUCCESS") || intents.iter().any(is_listed);
-        if !is_ours || !entry.file_type().is_ok_and(|kind| kind.is_file()) {
+        if !is_ours || !entry.file_type().is_file() {
             return Err(Error::invalid(format!(
                 "{} holds {name}, which is not marla's output",
                 shown(folder)
@@ -161,12 +178,12 @@ pub fn ensure_replaceable(folder: &Path, intents: &[Intent]) -> Result<()> {
     Ok(())
 }
 
-/// Gives the staged file or folder `name` its final name. `last_pieces` are given if a straggler may still write to it.
+/// Gives the staged file or folder `name` its final name. `last_results` are given if a straggler may still write to it.
 pub fn commit(
     store: &Store,
     name: &str,
     partial: bool,
-    last_pieces: Option<&[Piece]>,
+    last_results: Option<&[KeptResult]>,
     options: &RunOptions,
 ) -> Result<()> {
     let staged = store.staging.join(name);
@@ -187,8 +204,10 @@ pub fn commit(
     if is_flushed {
         flush_output(&staged, &files)?;
     }
-    if let Some(pieces) = last_pieces.filter(|_| is_networked) {
-        fs::replace(&pieces_path(&store.dir, store.epoch), bytemuck::cast_slice(pieces), is_flushed)?;
+    if let Some(results) = last_results.filter(|_| is_networked) {
+        let mut packed = Vec::new();
+        pack_results(results, &mut packed);
+        fs::replace(&results_path(&store.dir, store.epoch), &packed, is_flushed)?;
     }
     let inode = std::fs::metadata(&staged).doing("read", &staged)?.ino();
     let intent = Intent {

@@ -3,33 +3,20 @@
 use std::collections::BTreeSet;
 
 use marla_common::options::RunOptions;
-use marla_common::stage::VERIFY;
-use marla_report::Report;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Conditions {
     /// Exit statuses that counted as success.
-    ok_exits: BTreeSet<i32>,
-    faults: BTreeSet<String>,
+    pub ok_exits: BTreeSet<i32>,
+    pub faults: BTreeSet<String>,
     /// Whether one of those faults makes results wrong.
-    is_corrupted: bool,
+    pub is_corrupted: bool,
     /// Whether the latest run was to verify the result.
-    is_verified: bool,
+    pub is_verified: bool,
 }
 
 impl Conditions {
-    /// Format version 1 did not store them, and its last report tells the most of them.
-    pub fn of_report(report: &Report) -> Self {
-        let faults: BTreeSet<_> = report.faults.iter().map(|fault| fault.fault.clone()).collect();
-        Self {
-            ok_exits: BTreeSet::new(),
-            is_corrupted: faults.iter().any(|fault| fault.contains(":corrupt")),
-            is_verified: report.stages.iter().any(|stage| stage.name == VERIFY),
-            faults,
-        }
-    }
-
     /// After one more run, with these options.
     #[must_use]
     pub fn with(mut self, options: &RunOptions) -> Self {
@@ -69,9 +56,5 @@ impl Conditions {
             None if options.verify => Some("it ran without --verify".into()),
             None => self.reason_to_start_over(options),
         }
-    }
-
-    pub fn is_verified(&self) -> bool {
-        self.is_verified
     }
 }

@@ -110,7 +110,7 @@ impl Comparison {
         };
 
         let is_version_1 = old.programs_of_version_1.is_some();
-        let items = match job.plan.item_count() {
+        let items = match job.items.as_ref().map(|items| items.count()) {
             Some(count) if is_finished => {
                 let mut items = load_items(&job.dir, old.id)?;
                 items.finish_all(count);
@@ -119,7 +119,7 @@ impl Comparison {
             Some(count) => Some(load_items(&job.dir, old.id)?.up_to(count)),
             None => None,
         };
-        let files_of = |unit| job.plan.item_files(unit);
+        let files_of = |unit| job.item_files(unit);
         let item_changes = match items.as_ref().filter(|_| has_same_items) {
             Some(items) if is_version_1 => items.changes_since_version_1(&files_of, &roots.folder, last_ran),
             Some(items) => items.changes(&files_of, &roots),
@@ -135,7 +135,7 @@ impl Comparison {
     /// Stores things as they are now as what the kept work rests on. `last` is the latest epoch with a journal.
     pub fn accept(self, job: &Job, id: JobId, last: Epoch) -> Result<Record> {
         if let Some(mut items) = self.items.filter(|_| !self.are_items_current) {
-            items.accept(&|unit| job.plan.item_files(unit), &job.roots);
+            items.accept(&|unit| job.item_files(unit), &job.roots);
             save_items(job, id, last, &items)?;
         }
         let record = self.record.unwrap_or_else(|| Record::salted(id.0)).accepting(&self.found);

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use marla_common::events::{JobStatus, LogEvent};
 use marla_common::{Error, ErrorKind, Result, lock};
 use marla_dependencies::Moment;
+use marla_job_traits::Staged;
 use marla_scheduler::{Event, PlanRequest};
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -93,6 +94,7 @@ async fn serve(handle: &Handle, planner: &Arc<Planner>) -> Result<String> {
     loop {
         let (own_faults, pause) = {
             let mut state = handle.state();
+            state.look_for_new_units();
             state.feed(Event::Tick);
             if let Some(error) = state.failure.clone() {
                 return Err(error);
@@ -135,8 +137,9 @@ async fn serve(handle: &Handle, planner: &Arc<Planner>) -> Result<String> {
 fn on_answer(state: &mut State, request: PlanRequest, answer: Result<Answer>) -> Result<Option<String>> {
     match answer {
         _ if !state.scheduler.is_current(request) => {}
-        Ok(Answer::Commit(name)) => return Ok(Some(name)),
-        Ok(Answer::Run { stage, reused, spans }) => state.on_planned(request, stage, reused, spans),
+        Ok(Answer::Commit(Staged(name))) => return Ok(Some(name)),
+        Ok(Answer::Run(ready)) => state.on_planned(request, *ready),
+        Ok(Answer::Release(pieces)) => state.release(request, pieces),
         Err(Error { kind: ErrorKind::Damaged { stage, units }, .. }) => {
             state.feed(Event::Damaged { request, stage, units })
         }

@@ -84,10 +84,10 @@ async fn commit_output(handle: &Handle, planner: &Arc<Planner>, name: String) ->
             .map(|((stage, _), (unit, error))| (unit.clone(), state.with_advice(*stage, error.clone())))
             .collect()
     };
-    let last_pieces = {
+    let last_results = {
         let State { scheduler, stages, .. } = &*handle.state();
         let last = stages.len().checked_sub(1).filter(|_| planner.resumed || scheduler.had_stragglers());
-        last.map(|last| scheduler.pieces(StageIndex(last as u32)))
+        last.map(|last| scheduler.results(StageIndex(last as u32)))
     };
     let planner = planner.clone();
     let commit = move || {
@@ -96,7 +96,7 @@ async fn commit_output(handle: &Handle, planner: &Arc<Planner>, name: String) ->
             store,
             &name,
             !failures.is_empty(),
-            last_pieces.as_deref().map(Vec::as_slice),
+            last_results.as_deref().map(Vec::as_slice),
             &job.options,
         )?;
         fs::discard(&store.dir.failed());

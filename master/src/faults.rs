@@ -2,7 +2,6 @@
 
 use marla_common::events::LogEvent;
 use marla_common::fault::{FaultKind, MASTER};
-use marla_common::stage::MAP;
 use marla_common::wire::ArmedFault;
 use rand::Rng;
 
@@ -17,8 +16,8 @@ impl State {
             return;
         }
         let report = self.fold.current();
-        let map = report.stages.iter().find(|stage| stage.name == MAP);
-        let progress = map.map_or(0.0, |stage| stage.finished_units as f64 / stage.units.max(1) as f64);
+        let main = self.first_main_stage().and_then(|stage| report.stages.get(stage.index()));
+        let progress = main.map_or(0.0, |stage| stage.finished_units as f64 / stage.units.max(1) as f64);
         let attempts_of = |name: &str| match name {
             MASTER => self.fold.attempts(),
             _ => self.ids.get(name).map_or(0, |&node| self.scheduler.attempts_given(node)),
@@ -39,7 +38,7 @@ impl State {
         {
             self.log(LogEvent::Fired { fault: place, times: 1 });
             if injection::is_once_per_job(&fault) {
-                self.recorder.journal(&Entry::Spent(fault.text.into()));
+                self.recorder.journal(&Entry::FaultFired(fault.text.into()));
             }
             if node == MASTER {
                 self.own_faults.push(fault.kind);

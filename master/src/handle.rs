@@ -115,6 +115,11 @@ impl Handle {
         state.is_closing || state.failure.is_some()
     }
 
+    /// The job has added units to its open stage, or has closed it. Without this call, the master notices within a tick.
+    pub fn units_were_added(&self) {
+        self.driver.notify_one();
+    }
+
     pub fn stop(&self, reason: Error) {
         self.state().fail(reason);
     }

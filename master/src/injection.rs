@@ -14,7 +14,7 @@ enum Step {
     /// Given to its node, or carried out.
     Delivered,
     /// It fires once per job, and has.
-    Spent,
+    Over,
 }
 
 pub struct Injection {
@@ -34,8 +34,9 @@ fn ends_the_process(kind: FaultKind) -> bool {
 }
 
 impl Injection {
-    pub fn new(faults: &[Fault], spent: &BTreeSet<String>) -> Self {
-        let step = |fault: &Fault| if spent.contains(&fault.text) { Step::Spent } else { Step::Waiting };
+    pub fn new(faults: &[Fault], fired_before: &BTreeSet<String>) -> Self {
+        let step =
+            |fault: &Fault| if fired_before.contains(&fault.text) { Step::Over } else { Step::Waiting };
         Self {
             faults: faults.iter().map(|fault| (fault.clone(), step(fault))).collect(),
             crashed: BTreeSet::new(),
@@ -80,7 +81,7 @@ impl Injection {
     pub fn deliver(&mut self, node: &str) -> (Vec<ArmedFault>, Vec<(usize, &Fault)>) {
         let (mut armed, mut fired) = (Vec::new(), Vec::new());
         for (place, (fault, step)) in self.faults.iter_mut().enumerate() {
-            if fault.node != node || matches!(step, Step::Waiting | Step::Spent) {
+            if fault.node != node || matches!(step, Step::Waiting | Step::Over) {
                 continue;
             }
             let attempts =
@@ -103,7 +104,7 @@ impl Injection {
     pub fn on_gone(&mut self, node: &str) {
         for (fault, step) in &mut self.faults {
             if fault.node == node && *step == Step::Delivered && ends_the_process(fault.kind) {
-                *step = Step::Spent;
+                *step = Step::Over;
             }
         }
     }

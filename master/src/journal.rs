@@ -5,31 +5,39 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, ControlFlow, RangeBounds};
 use std::path::{Path, PathBuf};
 
+use marla_common::stage::{Role, Stage};
 use marla_common::text::shown;
 use marla_common::wire::Finished;
-use marla_common::{Epoch, Error, IoContext, JobId, Result, StageIndex, Unit, checksum};
+use marla_common::{AttemptId, Epoch, Error, IoContext, JobId, Result, StageIndex, Unit, checksum};
 use marla_scheduler::{Deaths, Strikes};
 use marla_storage::job_dir::numbered;
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 1;
+use crate::version_1;
+
+pub const VERSION: u32 = 2;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry<'a> {
     Version(u32),
-    /// A later entry for a unit replaces an earlier one: it was redone.
-    Units {
+    /// A later entry for a unit replaces an earlier one, since the unit was redone.
+    Results {
         stage: StageIndex,
-        #[serde(rename = "basis")]
         inputs_hash: u64,
         node: Cow<'a, str>,
+        attempt: AttemptId,
         finished: Cow<'a, [Finished]>,
     },
-    /// A later entry for a node replaces an earlier one: it may have returned from the blacklist.
+    /// The pieces of all that the stage has finished up to here are about to be deleted.
+    Released {
+        stage: StageIndex,
+        inputs_hash: u64,
+    },
+    /// A later entry for a node replaces an earlier one, since the node may have returned from the blacklist.
     Strikes {
         node: Cow<'a, str>,
         strikes: u32,
@@ -39,14 +47,14 @@ pub enum Entry<'a> {
     /// How many workers were lost while they ran this unit, and how many of those ran nothing else.
     Deaths {
         stage: StageIndex,
-        #[serde(rename = "basis")]
         inputs_hash: u64,
         unit: Unit,
         all: u32,
         alone: u32,
     },
-    /// An injected fault that fires once per job.
-    Spent(Cow<'a, str>),
+    /// An injected fault that fires only once in a job has done so.
+    #[serde(rename = "spent")]
+    FaultFired(Cow<'a, str>),
 }
 
 pub fn path(scratch: &Path, epoch: Epoch) -> PathBuf {
@@ -64,70 +72,95 @@ fn sound_json(job: JobId, line: &[u8]) -> Option<&[u8]> {
     (sum == format!("{:016x} ", checksum(job.0, json)).as_bytes()).then_some(json)
 }
 
-/// Visits the sound entries of these epochs, in order, until `visit` returns false.
-/// Only lines that `wanted` picks by their text are parsed.
+/// Which entries a reader wants. It is told from the start of a line, since parsing every line of a large journal for
+/// every stage would take too long.
+enum Wanted {
+    /// The `Results` of any stage.
+    AllResults,
+    /// The `Results` and `Released` of one stage, which has this role.
+    OfStage(StageIndex, Role),
+    Others,
+}
+
+impl Wanted {
+    fn parse(&self, json: &[u8]) -> Option<Entry<'static>> {
+        let name_end = json.iter().position(|&byte| byte == b':')?;
+        let (name, rest) = (json.get(2..name_end.checked_sub(1)?)?, &json[name_end + 1..]);
+        let is_results = name == b"results" || name == version_1::RESULTS_ENTRY;
+        let (is_wanted, role) = match *self {
+            Self::AllResults => (is_results, Role::Even),
+            Self::OfStage(stage, role) => {
+                let is_of_stage = || rest.starts_with(format!(r#"{{"stage":{},"#, stage.0).as_bytes());
+                ((is_results || name == b"released") && is_of_stage(), role)
+            }
+            Self::Others => (!is_results, Role::Even),
+        };
+        match name {
+            _ if !is_wanted && name != b"version" => None,
+            version_1::RESULTS_ENTRY => version_1::results_entry(json, role),
+            _ => serde_json::from_slice(json).ok(),
+        }
+    }
+}
+
+/// Visits the wanted entries of these epochs, in order, and passes over damaged lines.
 fn replay(
-    scratch: &Path,
-    job: JobId,
+    (scratch, job): (&Path, JobId),
     epochs: impl RangeBounds<Epoch>,
-    wanted: impl Fn(&[u8]) -> bool,
-    mut visit: impl FnMut(Entry<'static>) -> bool,
-) -> Result<()> {
+    wanted: Wanted,
+    mut visit: impl FnMut(Entry<'static>) -> ControlFlow<()>,
+) -> Result<ControlFlow<()>> {
     for (_, path) in numbered(scratch, "journal-").into_iter().filter(|(epoch, _)| epochs.contains(epoch)) {
         for line in std::io::BufReader::new(std::fs::File::open(&path).doing("read", &path)?).split(b'\n') {
-            let line = line.doing("read", &path)?;
-            let json =
-                sound_json(job, &line).filter(|json| json.starts_with(br#"{"version""#) || wanted(json));
-            match json.and_then(|json| serde_json::from_slice(json).ok()) {
+            match sound_json(job, &line.doing("read", &path)?).and_then(|json| wanted.parse(json)) {
                 Some(Entry::Version(version)) if version > VERSION => {
                     return Err(Error::later_format(shown(&path), version, VERSION)
                         .hint("use the marla that wrote it, or start over with --fresh"));
                 }
                 Some(Entry::Version(_)) | None => {}
                 Some(entry) => {
-                    if !visit(entry) {
-                        return Ok(());
+                    if visit(entry).is_break() {
+                        return Ok(ControlFlow::Break(()));
                     }
                 }
             }
         }
     }
-    Ok(())
+    Ok(ControlFlow::Continue(()))
 }
 
-fn is_units(json: &[u8]) -> bool {
-    json.starts_with(br#"{"units""#)
+fn replay_all(
+    journals: (&Path, JobId),
+    epochs: impl RangeBounds<Epoch>,
+    wanted: Wanted,
+    mut visit: impl FnMut(Entry<'static>),
+) -> Result<()> {
+    let visit = |entry| {
+        visit(entry);
+        ControlFlow::Continue(())
+    };
+    replay(journals, epochs, wanted, visit).map(drop)
 }
 
 pub fn has_finished_units(scratch: &Path, job: JobId) -> Result<bool> {
-    let mut found = false;
-    replay(scratch, job, .., is_units, |_| {
-        found = true;
-        false
-    })?;
-    Ok(found)
+    Ok(replay((scratch, job), .., Wanted::AllResults, |_| ControlFlow::Break(()))?.is_break())
 }
 
-/// Visits what earlier masters' nodes finished of one stage, as planned on one inputs_hash.
+/// Visits the `Results` and `Released` entries that masters before `epoch` wrote for a stage with the same inputs.
 pub fn replay_stage(
     scratch: &Path,
     (job, epoch): (JobId, Epoch),
-    (stage, inputs_hash): (StageIndex, u64),
-    mut visit: impl FnMut(&str, Finished),
+    (index, stage): (StageIndex, &Stage),
+    mut visit: impl FnMut(Entry<'static>),
 ) -> Result<()> {
-    let start = format!(r#"{{"units":{{"stage":{},"basis":{inputs_hash},"#, stage.0);
-    replay(
-        scratch,
-        job,
-        ..epoch,
-        |json| json.starts_with(start.as_bytes()),
-        |entry| {
-            if let Entry::Units { node, finished, .. } = entry {
-                finished.into_owned().into_iter().for_each(|done| visit(&node, done));
-            }
-            true
-        },
-    )
+    replay_all((scratch, job), ..epoch, Wanted::OfStage(index, stage.role), |entry| match entry {
+        Entry::Results { inputs_hash, .. } | Entry::Released { inputs_hash, .. }
+            if inputs_hash == stage.inputs_hash =>
+        {
+            visit(entry)
+        }
+        _ => {}
+    })
 }
 
 /// Visits what was finished of the first stage in the epochs after `after`.
@@ -137,66 +170,57 @@ pub fn replay_first_stage(
     after: Epoch,
     mut visit: impl FnMut(Finished),
 ) -> Result<()> {
-    let is_wanted = |json: &[u8]| json.starts_with(br#"{"units":{"stage":0,"#);
-    replay(scratch, job, (Bound::Excluded(after), Bound::Unbounded), is_wanted, |entry| {
-        if let Entry::Units { finished, .. } = entry {
+    let (epochs, wanted) =
+        ((Bound::Excluded(after), Bound::Unbounded), Wanted::OfStage(StageIndex(0), Role::Even));
+    replay_all((scratch, job), epochs, wanted, |entry| {
+        if let Entry::Results { finished, .. } = entry {
             finished.into_owned().into_iter().for_each(&mut visit);
         }
-        true
     })
 }
 
-/// What a job remembers besides its units.
+/// What a job remembers from its earlier masters, besides its results.
 #[derive(Default)]
 pub struct Memory {
     pub strikes: BTreeMap<String, Strikes>,
-    /// By stage and inputs_hash.
+    /// By stage and the hash of its inputs.
     pub deaths: BTreeMap<(StageIndex, u64), BTreeMap<Unit, Deaths>>,
-    pub spent_faults: BTreeSet<String>,
+    /// The injected faults that fire only once, and have.
+    pub fired_faults: BTreeSet<String>,
 }
 
 pub fn recall(scratch: &Path, job: JobId) -> Result<Memory> {
     let mut memory = Memory::default();
-    replay(
-        scratch,
-        job,
-        ..,
-        |json| !is_units(json),
-        |entry| {
-            match entry {
-                Entry::Strikes { node, strikes, caught } => {
-                    memory.strikes.insert(node.into_owned(), Strikes { count: strikes, was_caught: caught });
-                }
-                Entry::Deaths { stage, inputs_hash, unit, all, alone } => {
-                    memory
-                        .deaths
-                        .entry((stage, inputs_hash))
-                        .or_default()
-                        .insert(unit, Deaths { all, alone });
-                }
-                Entry::Spent(fault) => drop(memory.spent_faults.insert(fault.into_owned())),
-                Entry::Version(_) | Entry::Units { .. } => {}
-            }
-            true
-        },
-    )?;
+    replay_all((scratch, job), .., Wanted::Others, |entry| match entry {
+        Entry::Strikes { node, strikes, caught } => {
+            memory.strikes.insert(node.into_owned(), Strikes { count: strikes, was_caught: caught });
+        }
+        Entry::Deaths { stage, inputs_hash, unit, all, alone } => {
+            memory.deaths.entry((stage, inputs_hash)).or_default().insert(unit, Deaths { all, alone });
+        }
+        Entry::FaultFired(fault) => drop(memory.fired_faults.insert(fault.into_owned())),
+        Entry::Version(_) | Entry::Results { .. } | Entry::Released { .. } => {}
+    })?;
     Ok(memory)
 }
 
 #[cfg(test)]
 mod tests {
+    use marla_common::unit_result::UnitResult;
+
     use super::*;
 
     const JOB: JobId = JobId(7);
 
     fn finished(unit: u64) -> Finished {
-        Finished { unit, piece: [1, 2, 3, 4, unit * 1000].into(), ..Finished::default() }
+        Finished { unit, result: UnitResult::Piece([2, 3, 4, unit * 1000].into()), ..Finished::default() }
     }
 
     fn units_line(job: JobId, inputs_hash: u64, unit: u64) -> Vec<u8> {
         line(
             job,
-            &Entry::Units {
+            &Entry::Results {
+                attempt: AttemptId(1),
                 stage: StageIndex(0),
                 inputs_hash,
                 node: "w0".into(),
@@ -209,8 +233,12 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         std::fs::write(path(scratch.path(), Epoch(1)), journal).unwrap();
         let mut all = Vec::new();
-        replay_stage(scratch.path(), (JOB, Epoch(2)), (StageIndex(0), 5), |_, done| all.push(done))
-            .map(|()| all)
+        let stage = Stage { inputs_hash: 5, ..Stage::default() };
+        replay_stage(scratch.path(), (JOB, Epoch(2)), (StageIndex(0), &stage), |entry| {
+            let Entry::Results { finished, .. } = entry else { panic!("{entry:?}") };
+            all.extend(finished.into_owned());
+        })?;
+        Ok(all)
     }
 
     #[test]
@@ -232,7 +260,7 @@ mod tests {
     }
 
     #[test]
-    fn lines_of_another_job_or_basis_are_not_used() {
+    fn lines_of_another_job_or_other_inputs_are_not_used() {
         let journal = [units_line(JobId(8), 5, 0), units_line(JOB, 55, 1), units_line(JOB, 5, 2)].concat();
         assert_eq!(replayed(&journal).unwrap(), [finished(2)]);
     }
@@ -240,7 +268,7 @@ mod tests {
     #[test]
     fn a_later_version_is_refused() {
         assert!(
-            replayed(&line(JOB, &Entry::Version(VERSION + 1))).unwrap_err().message.contains("version 2")
+            replayed(&line(JOB, &Entry::Version(VERSION + 1))).unwrap_err().message.contains("version 3")
         );
     }
 }

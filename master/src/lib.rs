@@ -22,6 +22,7 @@ mod notices;
 mod opening;
 mod planner;
 mod recorder;
+mod reuse;
 mod server;
 mod sessions;
 mod stages;
@@ -30,16 +31,15 @@ mod store;
 mod strangers;
 mod surroundings;
 mod timesheet;
+mod version_1;
 mod views;
 mod watch;
 
 use marla_common::Error;
 use marla_common::options::RunOptions;
-use marla_dependencies::Roots;
-use marla_job_traits::Plan;
+use marla_job_traits::Prepared;
 use marla_report::Report;
 use marla_storage::job_dir::JobDir;
-use marla_storage::spec::JobSpec;
 
 pub use admission::check_paths;
 pub use driver::Master;
@@ -47,14 +47,20 @@ pub use handle::Handle;
 pub use opening::Opened;
 
 pub struct Job {
-    pub spec: JobSpec,
+    pub prepared: Prepared,
     pub options: RunOptions,
     pub dir: JobDir,
-    pub plan: Box<dyn Plan>,
-    /// Where the search for what its result depends on starts.
-    pub roots: Roots,
     /// The line that starts it again, for the event log.
     pub command: String,
+}
+
+/// A job is mostly asked about what it has prepared, such as `job.spec`.
+impl std::ops::Deref for Job {
+    type Target = Prepared;
+
+    fn deref(&self) -> &Prepared {
+        &self.prepared
+    }
 }
 
 /// Told whatever the user should know while the job runs.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use marla_common::events::LogEvent;
 use marla_common::stage::{Role, Stage};
 use marla_common::{NodeId, Unit, UnitRange, UnitSet};
+use marla_job_traits::AnyStage;
 use marla_storage::placement::{Placement, identity};
-
-use crate::Job;
+use marla_storage::spec::JobSpec;
 
 /// Neighbouring units whose data is on the same nodes, the first copy first.
 pub struct Span<N> {
@@ -16,18 +16,23 @@ pub struct Span<N> {
 }
 
 /// In order of their units.
-pub fn spans(job: &Job, placement: Option<&Placement>, stage: &Stage) -> Vec<Span<String>> {
+pub fn spans(
+    spec: &JobSpec,
+    placement: Option<&Placement>,
+    stage: &Stage,
+    detail: &dyn AnyStage,
+) -> Vec<Span<String>> {
     if stage.role == Role::Pinned {
-        return merged(stage, |unit| job.plan.pin(stage, unit).into_iter().collect());
+        return merged(stage, |unit| detail.pin(unit).into_iter().collect());
     }
     let Some(placement) = placement else { return Vec::new() };
     let files = placement.by_identity();
-    let placed: Vec<_> = job.spec.inputs.iter().map(|input| files.get(&identity(input))).collect();
+    let placed: Vec<_> = spec.inputs.iter().map(|input| files.get(&identity(input))).collect();
     merged(stage, |unit| {
         let block = |(input, offset): (usize, u64)| {
             placed[input]?.blocks.get((offset / placement.block_size) as usize)
         };
-        let holders = job.plan.source(stage, unit).and_then(block).into_iter().flatten();
+        let holders = detail.source(unit).and_then(block).into_iter().flatten();
         holders.map(|&node| placement.nodes[node as usize].clone()).collect()
     })
 }
@@ -46,14 +51,14 @@ fn merged(stage: &Stage, holders_of: impl Fn(Unit) -> Vec<String>) -> Vec<Span<S
 }
 
 /// Each node's units, counting the copies whose place among a span's holders is in `copies`.
-pub fn lanes(spans: &[Span<NodeId>], copies: std::ops::Range<usize>) -> Vec<(NodeId, UnitSet)> {
-    let mut lanes: BTreeMap<NodeId, UnitSet> = BTreeMap::new();
+pub fn units_by_node(spans: &[Span<NodeId>], copies: std::ops::Range<usize>) -> Vec<(NodeId, UnitSet)> {
+    let mut by_node: BTreeMap<NodeId, UnitSet> = BTreeMap::new();
     for span in spans {
         for node in span.holders.iter().take(copies.end).skip(copies.start) {
-            lanes.entry(*node).or_default().insert_range(span.units.clone());
+            by_node.entry(*node).or_default().insert_range(span.units.clone());
         }
     }
-    lanes.into_iter().collect()
+    by_node.into_iter().collect()
 }
 
 pub fn locate(spans: &[Span<NodeId>], node: NodeId, finished: impl Iterator<Item = Unit>) -> Vec<LogEvent> {

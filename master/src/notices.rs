@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use marla_common::events::{LogEvent, Origin, Outcome};
 use marla_common::options::Granularity;
-use marla_common::stage::MAP;
+use marla_common::stage::{SizedBy, Stage};
 use marla_common::text::{counted, grouped, shown, time};
 use marla_report::{LongRunReport, OutageReport};
 use marla_scheduler::Waiting;
@@ -32,10 +32,8 @@ impl State {
             )),
             LogEvent::Assigned { stage, task, origin: Origin::First, .. } if task.0 == 0 => {
                 // Later rounds of the same job would only repeat it.
-                let first_map = self.stages.iter().position(|known| known.stage.name == MAP);
-                let (is_first_map, stage) =
-                    (first_map == Some(stage.index()), &self.stages[stage.index()].stage);
-                is_first_map.then(|| self.too_few_units(stage.units, stage.may_skip))?
+                (self.first_main_stage() == Some(*stage))
+                    .then(|| self.too_few_units(&self.stages[stage.index()].stage))?
             }
             LogEvent::Left { node, lost: true, cause, .. } => {
                 Some(format!("lost {}: {cause}", self.name(*node)))
@@ -91,21 +89,19 @@ impl State {
         }
     }
 
-    /// `are_chunks` says that the user can choose the size of the units.
-    fn too_few_units(&self, units: u64, are_chunks: bool) -> Option<String> {
+    fn too_few_units(&self, &Stage { units, sized_by, .. }: &Stage) -> Option<String> {
         let asked = match self.planner.job.options.rules.granularity {
             Some(Granularity::Tasks(count)) => count,
             Some(Granularity::TasksPerNode(each)) => each.saturating_mul(self.links.len() as u64),
             None => 0,
         };
         let cores: u64 = self.links.values().map(|link| u64::from(link.slots)).sum();
-        let has_chunk_size = self.planner.job.spec.settings["chunk_size"].is_u64();
         if asked > units {
             Some(format!(
                 "the input has only {}, so there are fewer tasks than the {asked} asked for",
                 counted(units, "unit")
             ))
-        } else if cores > units && are_chunks && has_chunk_size {
+        } else if cores > units && sized_by == SizedBy::ChunkSize {
             Some(format!(
                 "{cores} cores but only {}: a smaller --chunk-size would use more of them",
                 counted(units, "chunk")

@@ -27,7 +27,7 @@ use crate::recorder::Recorder;
 use crate::state::State;
 use crate::store::{Store, StoredSpec, stored_report};
 use crate::strangers::Visitor;
-use crate::{Job, Notify, journal, server};
+use crate::{Job, Notify, journal, server, version_1};
 
 pub enum Opened {
     /// The same job finished before, and its output is untouched. With what to tell the user.
@@ -48,7 +48,7 @@ fn finished(
     }
     stored.discard_scratch(&job.dir);
     let words = if comparison.changes.is_empty() {
-        let verified = if job.options.verify && stored.conditions.is_verified() { ", verified" } else { "" };
+        let verified = if job.options.verify && stored.conditions.is_verified { ", verified" } else { "" };
         let checked = comparison.checked();
         format!(
             "{output} is already finished{verified} and up to date (checked: {checked}); --fresh runs the job again"
@@ -82,17 +82,19 @@ fn first_record(job: &Job, store: &Store, notify: &Notify) -> Result<Record> {
 impl Master {
     /// `last` is the epoch whose master is known to be gone. Must be called inside a tokio runtime.
     pub fn open(job: Job, last: Epoch, notify: Notify) -> Result<Opened> {
-        let (id, conditions, replaced, comparison) = match admission::judge(&job)? {
+        let (id, conditions, replaced, kept) = match admission::judge(&job)? {
             Verdict::Start { replaced, reason } => {
                 reason.inspect(|reason| notify(&format!("running the job again from the start: {reason}")));
                 (JobId(rand::rngs::OsRng.unwrap_err().random()), Conditions::default(), replaced, None)
             }
-            Verdict::Resume(stored, comparison) => (stored.id, stored.conditions, None, Some(comparison)),
+            Verdict::Resume(stored, comparison) => {
+                (stored.id, stored.conditions.clone(), None, Some((stored, comparison)))
+            }
             Verdict::Finished(stored, comparison, intent) => {
                 return finished(&job, stored, comparison, &intent, last);
             }
         };
-        let resumed = comparison.is_some();
+        let resumed = kept.is_some();
         let options = &job.options;
         let ranks = options.ranks.as_deref().map(RankProfile::load).transpose()?.unwrap_or_default();
         let placement = options.placement.as_deref().map(Placement::load).transpose()?;
@@ -115,8 +117,11 @@ impl Master {
         };
         store.claim(&contact)?;
         let begin = || {
-            let record = match comparison {
-                Some(comparison) => comparison.accept(&job, id, last)?,
+            let record = match kept {
+                Some((old, comparison)) => {
+                    version_1::mark_scratch(&old, &store.scratch, options.flushes_output())?;
+                    comparison.accept(&job, id, last)?
+                }
                 None => first_record(&job, &store, &notify)?,
             };
             let stored = StoredSpec::new(id, &job.spec, conditions.with(options));

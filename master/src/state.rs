@@ -81,7 +81,7 @@ impl State {
         };
         let mut state = Self {
             scheduler: Scheduler::new(options.rules.clone(), store.epoch),
-            injection: Injection::new(&options.faults, &memory.spent_faults),
+            injection: Injection::new(&options.faults, &memory.fired_faults),
             flushes: options.flushes_everything()
                 || fs::is_networked(&store.scratch)
                 || fs::is_networked(&store.staging),
@@ -162,7 +162,7 @@ impl State {
                     self.links.get(&node).filter(|_| Some(node) != asker).map_or((), Link::wake)
                 }
                 Action::Dismiss(node) => self.unlink(node),
-                Action::Keep { stage, node, finished } => self.keep(stage, node, &finished),
+                Action::Keep { stage, node, attempt, finished } => self.keep(stage, node, attempt, &finished),
                 Action::RememberStrikes { node, strikes: Strikes { count, was_caught } } => {
                     let node = self.name(node).into();
                     self.recorder.journal(&Entry::Strikes { node, strikes: count, caught: was_caught });

@@ -5,7 +5,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
 use marla_common::contact::Contact;
-use marla_common::stage::from_value;
 use marla_common::text::shown;
 use marla_common::{Epoch, Error, IoContext, JobId, Result};
 use marla_report::{Fold, Report};
@@ -16,7 +15,7 @@ use marla_storage::spec::{JobSpec, Output};
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::Conditions;
-use crate::dependencies;
+use crate::{dependencies, version_1};
 
 #[derive(Serialize, Deserialize)]
 pub struct StoredSpec {
@@ -45,12 +44,7 @@ impl StoredSpec {
         let path = dir.spec();
         let Some(bytes) = fs::read_if_present(&path)? else { return Ok(None) };
         let mut stored: Self = fs::parse_stored(&path, &bytes, job_dir::VERSION)?;
-        if stored.version == 1 {
-            let whole: serde_json::Value = fs::parse_stored(&path, &bytes, 1)?;
-            stored.programs_of_version_1 = Some(from_value(&whole["job"]["programs"])?);
-            stored.conditions = Conditions::of_report(&stored_report(dir, dir.last_epoch())?);
-        }
-        Ok(Some(stored))
+        version_1::complete_spec(&mut stored, dir, &bytes).map(|()| Some(stored))
     }
 
     pub fn write(&self, dir: &JobDir, sync: bool) -> Result<()> {
@@ -127,12 +121,6 @@ impl Store {
             replaced.discard_scratch(&self.dir);
             fs::discard(&self.dir.logs());
             dependencies::discard(&self.dir, self.epoch);
-        }
-        let is_migrated = replaced.is_none()
-            && StoredSpec::read(&self.dir).is_ok_and(|old| old.is_some_and(|old| old.version == 1));
-        if is_migrated {
-            fs::make_private_folder(&self.scratch)?;
-            fs::replace(&job_dir::version_1_marker(&self.scratch), b"", sync)?;
         }
         stored.write(&self.dir, sync)?;
         let root = staging_root(&self.dir, &self.output, self.id);

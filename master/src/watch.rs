@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use marla_common::text::{OsText, first_few};
 use marla_common::{Result, lock};
 use marla_dependencies::Moment;
+use marla_storage::input;
 use tokio::task::spawn_blocking;
 
 use crate::dependencies::{load_items, save_items, save_record, without_own};
@@ -33,11 +34,16 @@ impl Planner {
     /// runs ended. Their old stamps stay, so that the next run notices.
     pub fn settle_items(&self, had_stragglers: bool) -> Result<Vec<OsText>> {
         let Self { job, store, .. } = self;
-        if job.plan.item_count().is_none() {
+        if job.items.is_none() {
             return Ok(Vec::new());
         }
-        let (mut items, files_of) = (load_items(&job.dir, store.id)?, |unit| job.plan.item_files(unit));
+        let (mut items, files_of) = (load_items(&job.dir, store.id)?, |unit| job.item_files(unit));
         let changes = items.changes_of_known(&files_of, &job.roots);
+        // A job never writes its inputs, so a change in an input folder cannot be its own doing.
+        let is_input = |path: &OsText| job.spec.input_folders.iter().any(|folder| path.starts_with(folder));
+        if let Some((path, _)) = changes.iter().find(|(path, _)| is_input(path)) {
+            return Err(input::changed(path));
+        }
         let changed: Vec<_> = without_own(changes, Some(&lock(&self.record))).map(|(path, _)| path).collect();
         if had_stragglers && !changed.is_empty() {
             // A second run of an item may have written its files after the first was stamped.

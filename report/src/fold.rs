@@ -12,7 +12,7 @@ use marla_common::{AttemptId, NodeId, Result, StageIndex, TaskId};
 use super::diagnosis::diagnose;
 use super::ledger::{Ledger, Phase};
 use super::paged_list::PagedList;
-use super::{AttemptReport, FaultReport, NodeReport, Report, StageReport};
+use super::{AttemptReport, FaultReport, NodeReport, Report, StageReport, version_1};
 
 /// An `AttemptReport` with ids in place of names, which takes less memory.
 #[derive(Clone)]
@@ -138,7 +138,8 @@ impl Fold {
                 self.report =
                     Report { version: Report::VERSION, job, policy, emulated: *emulated, faults, ..so_far };
             }
-            LogEvent::Planned { stage, name, units, bytes, finished, reused } => {
+            LogEvent::Planned { stage, name, units, bytes, finished, reused, sized_by } => {
+                let sized_by = sized_by.unwrap_or_else(|| version_1::sized_by(&self.report.job, name));
                 if stage.index() == self.report.stages.len() {
                     self.report.stages.push(StageReport::default());
                 }
@@ -150,9 +151,14 @@ impl Fold {
                     bytes,
                     finished_units,
                     reused_units,
+                    sized_by,
                     ..StageReport::default()
                 };
                 self.stage = *stage;
+            }
+            LogEvent::Grown { stage, units, bytes } => {
+                let stage = self.stage(*stage)?;
+                (stage.units, stage.bytes) = (*units, *bytes);
             }
             LogEvent::Named { node, name } if node.index() == self.loads.len() => {
                 self.report.nodes.push(NodeReport {

@@ -14,9 +14,11 @@ mod paged_list;
 mod slow_nodes;
 mod suspects;
 mod throughput;
+mod version_1;
 
 use marla_common::counters::Counters;
 use marla_common::events::{JobStatus, Origin, Outcome};
+use marla_common::stage::SizedBy;
 use serde::{Deserialize, Serialize};
 
 pub use alerts::{Alerts, LongRunReport, OutageReport};
@@ -74,6 +76,9 @@ pub struct StageReport {
     pub start: Option<f64>,
     /// The time that the stage still needs at its pace so far, if it is running.
     pub seconds_left: Option<f64>,
+    /// For the diagnosis only.
+    #[serde(skip)]
+    pub sized_by: SizedBy,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

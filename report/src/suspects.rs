@@ -2,7 +2,7 @@
 
 use marla_common::events::UnitTimes;
 use marla_common::options::Policy;
-use marla_common::stage::{ASSEMBLE, REDUCE, UNPACK, VERIFY};
+use marla_common::stage::SizedBy;
 use marla_common::text::{counted, grouped, seconds, size};
 
 use super::diagnosis::{Cause, Evidence};
@@ -206,12 +206,12 @@ impl Evidence<'_> {
     }
 
     fn how_to_cut_finer(&self, stage: &StageReport) -> &'static str {
-        match (self.report.job.as_str(), stage.name.as_str()) {
-            (_, REDUCE) => "raise --reducers; if one key has most of the records, add a combiner",
-            (_, UNPACK) => "give the input as several files, or unpacked",
-            ("each", _) => "cut the work into more and shorter items, and list the longest first",
-            ("matmul", _) | (_, ASSEMBLE | VERIFY) => "use fewer cores: this job cannot be cut finer",
-            _ => "lower --chunk-size",
+        match stage.sized_by {
+            SizedBy::Reducers => "raise --reducers; if one key has most of the records, add a combiner",
+            SizedBy::Files => "give the input as several files, or unpacked",
+            SizedBy::Items => "cut the work into more and shorter items, and list the longest first",
+            SizedBy::Nothing => "use fewer cores: this job cannot be cut finer",
+            SizedBy::ChunkSize => "lower --chunk-size",
         }
     }
 

@@ -113,8 +113,7 @@ impl Scheduler {
     }
 
     fn producer(&self, stage: StageIndex, unit: Unit) -> Option<NodeId> {
-        let checks = self.stages[stage.index()].role == Role::Check;
-        checks.then(|| self.stages[stage.index() - 1].producers[unit as usize])
+        Some(self.stages[self.stages[stage.index()].checks()?.index()].producers[unit as usize])
     }
 
     /// A task that has gone wrong goes to the nodes on which it did so least, and of those to the most trusted.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use marla_common::events::{Origin, Outcome};
 use marla_common::options::StrikeRule;
-use marla_common::piece::Piece;
 use marla_common::stage::Role;
+use marla_common::unit_result::{KeptResult, UnitResult};
 use marla_common::wire::Rejection;
 use marla_common::{AttemptId, Error, ErrorKind, NodeId, StageIndex, Unit, UnitSet};
 
@@ -74,7 +74,7 @@ impl Scheduler {
     }
 
     pub(crate) fn skip(&mut self, stage: StageIndex, unit: Unit, error: Error) {
-        self.stages[stage.index()].settle(unit, NodeId::default(), Piece::default());
+        self.stages[stage.index()].settle(unit, NodeId::default(), KeptResult::default());
         self.actions.push(Action::Skip { stage, unit, error });
         for verdict in self.tracker.on_given_up(stage, unit) {
             self.update_standing(verdict.node);
@@ -114,25 +114,28 @@ impl Scheduler {
     fn reject_wrong(&mut self, stage: StageIndex, units: &[Unit], checker: (NodeId, AttemptId)) {
         for &unit in units {
             let state = &self.stages[stage.index()];
-            let (node, piece) = (state.producers[unit as usize], state.pieces[unit as usize]);
+            let (node, kept) = (state.producers[unit as usize], state.results[unit as usize]);
             self.tracker.on_disputed(
                 stage,
                 unit,
-                Dispute { producer: (node, piece.attempt), checker, checksum: piece.checksum },
+                Dispute { producer: (node, kept.attempt), checker, checksum: kept.checksum() },
             );
             self.tracker.keep_from(node, stage, unit);
         }
         self.redo(stage, units, WRONG);
     }
 
-    /// The reader is never blamed. The writer is, unless time or a straggler may have done the damage.
+    /// The reader is never blamed. The writer is, unless marla has released the piece, or the damage may be the
+    /// work of a straggler or of the time between two masters.
     pub(crate) fn reject_damaged(&mut self, stage: StageIndex, units: &[Unit]) {
         let mut by_writer: BTreeMap<NodeId, Vec<Unit>> = BTreeMap::new();
         let state = &self.stages[stage.index()];
         for &unit in units {
-            let Some(piece) = state.finished(unit) else { continue };
-            let in_place = piece.blocks == 0;
-            if piece.attempt.epoch() == self.epoch && !(in_place && (self.had_stragglers || self.epoch.0 > 1))
+            let Some(kept) = state.finished(unit).filter(|_| !state.released.contains(unit)) else {
+                continue;
+            };
+            let in_place = matches!(kept.result, UnitResult::InPlace { .. });
+            if kept.attempt.epoch() == self.epoch && !(in_place && (self.had_stragglers || self.epoch.0 > 1))
             {
                 by_writer.entry(state.producers[unit as usize]).or_default().push(unit);
             }
@@ -145,6 +148,7 @@ impl Scheduler {
     }
 
     fn redo(&mut self, stage: StageIndex, units: &[Unit], cause: &str) {
+        self.restore_released(stage);
         self.reopen(stage, units, cause);
         for &unit in units {
             if self.tracker.use_attempt(stage, unit) >= self.rules.attempts {

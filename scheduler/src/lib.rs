@@ -32,9 +32,9 @@ pub mod worker;
 use std::time::Duration;
 
 use marla_common::events::LogEvent;
-use marla_common::piece::Piece;
 use marla_common::ranks::Ranked;
-use marla_common::stage::Role;
+use marla_common::stage::{Growth, Role, SizedBy, Stage};
+use marla_common::unit_result::KeptResult;
 use marla_common::wire::{Finished, Status};
 use marla_common::{AttemptId, Error, NodeId, StageIndex, Unit, UnitSet};
 
@@ -85,7 +85,18 @@ pub enum Event {
         request: PlanRequest,
         stage: PlannedStage,
     },
-    /// The other answer to `Action::Plan`: these pieces turned out to be damaged.
+    /// Another answer to `Action::Plan`: the pieces of this finished stage are being deleted, and the job should be
+    /// asked again.
+    Released {
+        request: PlanRequest,
+        stage: StageIndex,
+    },
+    /// Units were added to an open stage, or it was closed.
+    Grown {
+        stage: StageIndex,
+        growth: Growth,
+    },
+    /// Another answer to `Action::Plan`: these pieces turned out to be damaged.
     Damaged {
         request: PlanRequest,
         stage: StageIndex,
@@ -109,6 +120,7 @@ pub enum Action {
     Keep {
         stage: StageIndex,
         node: NodeId,
+        attempt: AttemptId,
         finished: Vec<Finished>,
     },
     /// For the journal, and so for the next master's `Event::Named`.
@@ -153,20 +165,47 @@ pub struct PlanRequest {
     pub serial: u32,
 }
 
+/// The fields up to `sized_by` are those of the job's `Stage`. The rest is what the master has found out about it.
 #[derive(Debug, Default)]
 pub struct PlannedStage {
     pub name: String,
     pub units: u64,
     pub bytes: u64,
     pub role: Role,
+    pub reads: Vec<StageIndex>,
     pub inputs_hash: u64,
     pub may_skip: bool,
+    pub is_main: bool,
+    pub is_open: bool,
+    pub sized_by: SizedBy,
     /// What an earlier master's nodes finished.
-    pub reused: Vec<(Unit, NodeId, Piece)>,
+    pub reused: Vec<(Unit, NodeId, KeptResult)>,
+    /// Those of the reused units whose pieces have been released.
+    pub released: UnitSet,
     /// The units that earlier masters lost workers with.
     pub deaths: Vec<(Unit, Deaths)>,
     /// The units whose first copy, or whose pin, is on each node.
     pub homes: Vec<(NodeId, UnitSet)>,
     /// The units of which each node has a further copy.
     pub replicas: Vec<(NodeId, UnitSet)>,
+}
+
+impl From<Stage> for PlannedStage {
+    fn from(stage: Stage) -> Self {
+        let Stage { name, units, bytes, role, reads, inputs_hash, may_skip, is_main, is_open, sized_by } =
+            stage;
+        Self {
+            name,
+            units,
+            bytes,
+            role,
+            reads,
+            inputs_hash,
+            may_skip,
+            is_main,
+            is_open,
+            sized_by,
+            ..Self::default()
+        }
+    }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use marla_common::causes::Departure;
 use marla_common::events::LogEvent;
 use marla_common::options::{Policy, Quorum, Rules};
-use marla_common::piece::Piece;
 use marla_common::ranks::Ranked;
+use marla_common::unit_result::KeptResult;
 use marla_common::wire::Orders;
 use marla_common::{AttemptId, Epoch, Error, NodeId, StageIndex, Unit};
 
@@ -110,6 +110,8 @@ impl Scheduler {
             Event::Heard { node, status } => self.on_heard(node, status),
             Event::Disconnected { node } => self.lose(node, Departure::ConnectionClosed),
             Event::Planned { request, stage } => self.on_planned(request, stage),
+            Event::Released { request, stage } => self.on_released(request, stage),
+            Event::Grown { stage, growth } => self.on_grown(stage, growth),
             Event::Damaged { request, stage, units } => self.on_damaged(request, stage, &units),
             Event::Halted => self.phase = Phase::Halted,
             Event::Tick => self.on_tick(),
@@ -153,8 +155,8 @@ impl Scheduler {
         self.phase == Phase::Planning(request)
     }
 
-    pub fn pieces(&self, stage: StageIndex) -> Arc<Vec<Piece>> {
-        self.stages[stage.index()].pieces.clone()
+    pub fn results(&self, stage: StageIndex) -> Arc<Vec<KeptResult>> {
+        self.stages[stage.index()].results.clone()
     }
 
     /// Whether some unit may have had two writers at once, or may have one still.
@@ -166,9 +168,10 @@ impl Scheduler {
         self.stages[stage.index()].record
     }
 
-    /// Whether a stage is running and its queue is empty.
+    /// Whether a stage is running, and has no unit left to give out, now or later.
     pub fn has_given_out_all(&self) -> bool {
-        matches!(self.phase, Phase::Running(stage) if self.stages[stage.index()].queue.len() == 0)
+        let Phase::Running(stage) = self.phase else { return false };
+        self.stages[stage.index()].queue.len() == 0 && !self.stages[stage.index()].is_open
     }
 
     pub fn has_quorum(&self) -> bool {

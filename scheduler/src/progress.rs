@@ -5,6 +5,7 @@ use std::time::Duration;
 use marla_common::causes::Departure;
 use marla_common::events::{LogEvent, Origin, Outcome};
 use marla_common::stage::Role;
+use marla_common::unit_result::KeptResult;
 use marla_common::wire::{Cut, Finished, Progress, Status};
 use marla_common::{AttemptId, NodeId, StageIndex, Unit, UnitSet};
 
@@ -91,26 +92,26 @@ impl Scheduler {
         let (node, index) = (attempt.node, attempt.stage());
         let (earlier, later) = self.stages.split_at_mut(index.index());
         let stage = &mut later[0];
-        let checked = earlier.last().filter(|_| stage.role == Role::Check);
+        let checked = stage.checks().map(|checked| (checked, &earlier[checked.index()]));
         if self.phase == Phase::Running(index) {
-            let spent = finished.iter().map(|done| seconds(done.seconds)).sum();
-            self.nodes.update(node, |node| node.speed.record(finished.len(), spent, node.slots));
+            let total = finished.iter().map(|done| seconds(done.seconds)).sum();
+            self.nodes.update(node, |node| node.speed.record(finished.len(), total, node.slots));
         }
         let (mut verdicts, mut outdated) = (Vec::new(), UnitSet::default());
-        finished.retain_mut(|Finished { unit, piece, seconds: took, .. }| {
+        finished.retain(|Finished { unit, result, seconds: took, .. }| {
             if stage.settled.contains(*unit) {
                 return false;
             }
-            if let Some(checked) = checked {
-                if checked.finished(*unit).map(|current| current.checksum) != Some(piece.checksum) {
+            if let Some((checked_index, checked)) = checked {
+                // The result that was checked may have been redone since.
+                if checked.finished(*unit).map(|current| current.checksum()) != Some(result.checksum()) {
                     outdated.insert(*unit);
                     return false;
                 }
                 let by = [checked.producers[*unit as usize], node];
-                verdicts.extend(self.tracker.on_verified(StageIndex(index.0 - 1), *unit, piece.checksum, by));
+                verdicts.extend(self.tracker.on_verified(checked_index, *unit, result.checksum(), by));
             }
-            piece.attempt = id;
-            stage.settle(*unit, node, *piece);
+            stage.settle(*unit, node, KeptResult { attempt: id, result: *result });
             stage.record.succeeded += 1;
             stage.record.is_in_long_outage = false;
             stage.record.retried += u64::from(self.tracker.history(index, *unit).used_attempts > 0);
@@ -123,7 +124,7 @@ impl Scheduler {
         if let Some(quickest) = finished.iter().map(|done| seconds(done.seconds)).reduce(f64::min) {
             let bytes = finished.iter().fold(0u64, |sum, done| sum.saturating_add(done.bytes));
             self.log(LogEvent::Finished { stage: index, node, units: finished.len() as u64, bytes });
-            self.actions.push(Action::Keep { stage: index, node, finished });
+            self.actions.push(Action::Keep { stage: index, node, attempt: id, finished });
             self.note_success(id, Duration::from_secs_f64(quickest));
             self.pass_trial(node);
             verdicts.extend(self.tracker.end_rests());

@@ -26,7 +26,7 @@ impl Task {
 }
 
 /// Units by node. An entry may be out of date: only units that are also fresh count.
-pub type Lanes = BTreeMap<NodeId, UnitSet>;
+pub type UnitsByNode = BTreeMap<NodeId, UnitSet>;
 
 #[derive(Default)]
 pub struct Queue {
@@ -41,20 +41,23 @@ pub struct Queue {
     in_tasks: u64,
     /// The units that have never been in a task.
     fresh: UnitSet,
-    /// The fresh units that are in no lane.
+    /// The fresh units whose data is on no node in particular.
     loose: UnitSet,
-    homes: Lanes,
-    replicas: Lanes,
+    /// The units whose first copy is on each node, and those of which it has a further copy.
+    homes: UnitsByNode,
+    replicas: UnitsByNode,
     next_task: u64,
+    /// The first task that was made since fresh units were last added.
+    first_counted_task: u64,
 }
 
 impl Queue {
-    /// How many lanes a node compares before it takes from one.
-    const LANES_COMPARED: usize = 64;
+    /// How many other nodes' homes a node compares before it takes from one.
+    const HOMES_COMPARED: usize = 64;
 
-    pub fn new(fresh: UnitSet, homes: Lanes, replicas: Lanes) -> Self {
+    pub fn new(fresh: UnitSet, homes: UnitsByNode, replicas: UnitsByNode) -> Self {
         let mut loose = fresh.clone();
-        homes.values().for_each(|lane| loose.subtract(lane));
+        homes.values().for_each(|own| loose.subtract(own));
         Self { fresh, loose, homes, replicas, ..Self::default() }
     }
 
@@ -66,8 +69,17 @@ impl Queue {
         self.fresh.len()
     }
 
+    /// For policies that cut the fresh units into a fixed number of tasks: how many of those there have been.
     pub fn tasks_made(&self) -> u64 {
-        self.next_task
+        self.next_task - self.first_counted_task
+    }
+
+    /// Adds units that are in no task, to be cut into tasks as if the stage had just begun.
+    pub fn add_fresh(&mut self, units: &UnitSet) {
+        self.homes.values_mut().chain(self.replicas.values_mut()).for_each(|own| own.subtract(units));
+        self.fresh.add(units);
+        self.loose.add(units);
+        self.first_counted_task = self.next_task;
     }
 
     pub fn new_task(&mut self, units: UnitSet, origin: Origin) -> Task {
@@ -112,6 +124,20 @@ impl Queue {
             self.give_back_at(0, task);
         }
         self.put_off_units < before
+    }
+
+    /// Takes these units out of every task that waits here.
+    pub fn remove_from_tasks(&mut self, units: &UnitSet) {
+        self.release_retries(Duration::MAX);
+        self.in_tasks = 0;
+        for tasks in self.bound.values_mut().chain([&mut self.returned]) {
+            tasks.retain_mut(|task| {
+                task.units.subtract(units);
+                task.charged.retain(|&unit| !units.contains(unit));
+                self.in_tasks += task.units.len();
+                !task.units.is_empty()
+            });
+        }
     }
 
     pub fn take_fresh_unit(&mut self, unit: Unit) -> Option<Task> {
@@ -162,11 +188,11 @@ impl Queue {
     }
 
     pub fn take_home(&mut self, node: NodeId, count: u64) -> UnitSet {
-        take_from_lane(&mut self.homes, node, &mut self.fresh, count)
+        take_of_node(&mut self.homes, node, &mut self.fresh, count)
     }
 
     pub fn take_replicas(&mut self, node: NodeId, count: u64) -> UnitSet {
-        take_from_lane(&mut self.replicas, node, &mut self.fresh, count)
+        take_of_node(&mut self.replicas, node, &mut self.fresh, count)
     }
 
     /// Takes from the home of another node: the one that would need longest for it, by `weight`.
@@ -174,7 +200,7 @@ impl Queue {
         loop {
             let others = self.homes.range(NodeId(node.0 + 1)..).chain(self.homes.range(..node));
             let times =
-                others.take(Self::LANES_COMPARED).map(|(&id, lane)| (lane.len() as f64 / weight(id), id));
+                others.take(Self::HOMES_COMPARED).map(|(&id, own)| (own.len() as f64 / weight(id), id));
             let Some((_, slowest)) = times.max_by(|a, b| a.0.total_cmp(&b.0)) else {
                 return UnitSet::default();
             };
@@ -192,14 +218,14 @@ impl Queue {
     }
 }
 
-fn take_from_lane(lanes: &mut Lanes, node: NodeId, fresh: &mut UnitSet, count: u64) -> UnitSet {
+fn take_of_node(by_node: &mut UnitsByNode, node: NodeId, fresh: &mut UnitSet, count: u64) -> UnitSet {
     let mut taken = UnitSet::default();
-    let Some(lane) = lanes.get_mut(&node) else { return taken };
-    while taken.len() < count && !lane.is_empty() {
-        taken.add(&lane.take_first(count - taken.len()).common(fresh));
+    let Some(own) = by_node.get_mut(&node) else { return taken };
+    while taken.len() < count && !own.is_empty() {
+        taken.add(&own.take_first(count - taken.len()).common(fresh));
     }
-    if lane.is_empty() {
-        lanes.remove(&node);
+    if own.is_empty() {
+        by_node.remove(&node);
     }
     fresh.subtract(&taken);
     taken

@@ -1,11 +1,10 @@
-//! Feeds ActCap during the map stage, and turns what it finds into each policy's weights.
+//! Feeds ActCap during a job's main stages, and turns what it finds into each policy's weights.
 
 use std::time::Duration;
 
 use marla_common::events::LogEvent;
 use marla_common::options::Policy;
 use marla_common::ranks::{Ranked, weight};
-use marla_common::stage::MAP;
 use marla_common::{NodeId, StageIndex};
 
 use crate::actcap::{ActCap, Observation, PHASE};
@@ -33,7 +32,7 @@ impl Ranking {
 
 impl Scheduler {
     pub(crate) fn start_ranking(&mut self, stage: StageIndex) {
-        if self.stages[stage.index()].name == MAP {
+        if self.stages[stage.index()].is_main {
             self.ranking.next_interval.get_or_insert(self.now + INTERVAL);
         }
     }
@@ -48,7 +47,7 @@ impl Scheduler {
 
     /// A node that no interval has caught at work is observed once at the end.
     pub(crate) fn finish_ranking(&mut self, stage: StageIndex) {
-        if self.stages[stage.index()].name == MAP && self.ranking.next_interval.take().is_some() {
+        if self.stages[stage.index()].is_main && self.ranking.next_interval.take().is_some() {
             self.observe(|scheduler, node| scheduler.ranking.observed[node.index()] == 0);
         }
     }

@@ -1,13 +1,13 @@
-//! One stage's ledger: which units are finished, by whom, and with what result.
+//! The state of one stage: which units are finished, by whom, and with what result.
 
 use std::sync::Arc;
 
-use marla_common::piece::Piece;
 use marla_common::stage::Role;
-use marla_common::{NodeId, Unit, UnitSet};
+use marla_common::unit_result::KeptResult;
+use marla_common::{NodeId, StageIndex, Unit, UnitSet};
 
 use crate::PlannedStage;
-use crate::queue::{Lanes, Queue};
+use crate::queue::{Queue, UnitsByNode};
 
 /// How a stage's runs have gone under this master.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,63 +25,93 @@ pub struct StageState {
     pub name: String,
     pub units: u64,
     pub role: Role,
+    pub reads: Vec<StageIndex>,
     pub inputs_hash: u64,
     pub may_skip: bool,
-    /// The serial of the plan request, which names the manifest that new attempts read.
+    pub is_main: bool,
+    pub is_open: bool,
+    /// Names the manifest that new attempts read. It is the serial of the request that the stage was planned for.
     pub manifest: u32,
-    /// Finished or skipped.
+    /// The units that are finished or left out.
     pub settled: UnitSet,
-    pub pieces: Arc<Vec<Piece>>,
+    /// The settled units whose pieces marla has deleted on purpose.
+    pub released: UnitSet,
+    /// By unit: its result, and the node that made it.
+    pub results: Arc<Vec<KeptResult>>,
     pub producers: Vec<NodeId>,
     pub queue: Queue,
     pub record: StageRecord,
 }
 
 impl StageState {
-    /// `previous` is the stage that a `Role::Check` stage checks.
-    pub fn new(plan: PlannedStage, manifest: u32, previous: Option<&StageState>) -> Self {
-        let PlannedStage { name, units, role, inputs_hash, may_skip, reused, homes, replicas, .. } = plan;
+    pub fn new(plan: PlannedStage, manifest: u32, earlier: &[StageState]) -> Self {
+        let PlannedStage { name, units, role, reads, inputs_hash, may_skip, is_main, is_open, .. } = plan;
         let mut stage = Self {
             name,
             units,
             role,
+            reads,
             inputs_hash,
             may_skip,
+            is_main,
+            is_open,
             manifest,
             settled: UnitSet::default(),
-            pieces: Arc::new(vec![Piece::default(); units as usize]),
+            released: plan.released,
+            results: Arc::new(vec![KeptResult::default(); units as usize]),
             producers: vec![NodeId::default(); units as usize],
             queue: Queue::default(),
             record: StageRecord::default(),
         };
-        reused.into_iter().for_each(|(unit, node, piece)| stage.settle(unit, node, piece));
-        let mut homes: Lanes = homes.into_iter().collect();
-        if let Some(checked) = previous.filter(|_| role == Role::Check) {
-            (0..)
-                .zip(&checked.producers)
-                .for_each(|(unit, node)| homes.entry(*node).or_default().insert(unit));
+        plan.reused.into_iter().for_each(|(unit, node, kept)| stage.settle(unit, node, kept));
+        let mut homes: UnitsByNode = plan.homes.into_iter().collect();
+        // A check counts as at home on the node that it checks, and nodes take such units from other homes first.
+        if let Some(checked) = stage.checks() {
+            for (unit, node) in (0..).zip(&earlier[checked.index()].producers) {
+                homes.entry(*node).or_default().insert(unit);
+            }
         }
         let mut fresh = UnitSet::from(0..units);
         fresh.subtract(&stage.settled);
-        stage.queue = Queue::new(fresh, homes, replicas.into_iter().collect());
+        stage.queue = Queue::new(fresh, homes, plan.replicas.into_iter().collect());
         stage
     }
 
+    /// The stage whose results this one checks, if that is what it does.
+    pub fn checks(&self) -> Option<StageIndex> {
+        self.reads.first().copied().filter(|_| self.role == Role::Check)
+    }
+
+    /// Whether a plan that was made anew is for this same stage, so that its finished units still hold.
     pub fn is_planned_as(&self, plan: &PlannedStage) -> bool {
-        (&self.name, self.units, self.inputs_hash) == (&plan.name, plan.units, plan.inputs_hash)
+        let has_same_units = self.units == plan.units || self.is_open && self.units < plan.units;
+        has_same_units
+            && (&self.name, &self.reads, self.inputs_hash) == (&plan.name, &plan.reads, plan.inputs_hash)
     }
 
     pub fn unsettled(&self) -> u64 {
         self.units - self.settled.len()
     }
 
-    pub fn settle(&mut self, unit: Unit, by: NodeId, piece: Piece) {
+    pub fn is_complete(&self) -> bool {
+        self.unsettled() == 0 && !self.is_open
+    }
+
+    pub fn grow_to(&mut self, units: u64) {
+        self.queue.add_fresh(&(self.units..units).into());
+        Arc::make_mut(&mut self.results).resize(units as usize, KeptResult::default());
+        self.producers.resize(units as usize, NodeId::default());
+        self.units = units;
+    }
+
+    pub fn settle(&mut self, unit: Unit, by: NodeId, kept: KeptResult) {
         self.settled.insert(unit);
-        Arc::make_mut(&mut self.pieces)[unit as usize] = piece;
+        Arc::make_mut(&mut self.results)[unit as usize] = kept;
         self.producers[unit as usize] = by;
     }
 
-    pub fn finished(&self, unit: Unit) -> Option<Piece> {
-        self.settled.contains(unit).then(|| self.pieces[unit as usize]).filter(|piece| !piece.is_missing())
+    /// The unit's result, unless it has none yet or was left out.
+    pub fn finished(&self, unit: Unit) -> Option<KeptResult> {
+        self.settled.contains(unit).then(|| self.results[unit as usize]).filter(|kept| !kept.is_left_out())
     }
 }

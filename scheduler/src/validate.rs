@@ -1,5 +1,7 @@
 //! The invariants. Slow by design: tests call this after every event.
 
+use marla_common::StageIndex;
+
 use crate::machine::{Phase, Scheduler};
 
 fn require(holds: bool, broken: impl FnOnce() -> String) -> Result<(), String> {
@@ -31,7 +33,11 @@ impl Scheduler {
                 Phase::Planning(request) => index < request.stage.index(),
                 Phase::Halted => false,
             };
-            require(!is_behind || stage.unsettled() == 0, || format!("stage {index} was left unfinished"))?;
+            require(!is_behind || stage.is_complete(), || format!("stage {index} was left unfinished"))?;
+            let lacks_input = stage.reads.iter().any(|read| !self.stages[read.index()].released.is_empty());
+            require(!lacks_input || self.phase != Phase::Running(StageIndex(index as u32)), || {
+                format!("stage {index} runs although what it reads is released")
+            })?;
         }
         Ok(())
     }

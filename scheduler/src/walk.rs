@@ -1,9 +1,7 @@
-//! The walk from stage to stage, and back to one whose units must be redone.
-
-use std::time::Duration;
+//! The walk from stage to stage, and back to a stage whose units must be redone.
 
 use marla_common::events::{LogEvent, Origin};
-use marla_common::stage::Role;
+use marla_common::stage::{Growth, Role};
 use marla_common::{StageIndex, Unit, UnitSet};
 
 use crate::machine::{Phase, Scheduler};
@@ -12,25 +10,17 @@ use crate::stage::StageState;
 use crate::{Action, PlanRequest, PlannedStage};
 
 impl Scheduler {
-    pub(crate) fn on_planned(&mut self, request: PlanRequest, mut plan: PlannedStage) {
+    pub(crate) fn on_planned(&mut self, request: PlanRequest, plan: PlannedStage) {
         if !self.is_current(request) {
             return;
         }
         let index = request.stage;
         match self.stages.get_mut(index.index()) {
-            Some(stage) if stage.is_planned_as(&plan) => stage.manifest = request.serial,
-            _ => {
-                self.cancel_attempts(|stage| stage >= index, "its input was redone");
-                let verdicts = self.tracker.on_replanned(index);
-                self.carry_out(verdicts);
-                self.stages.truncate(index.index());
-                let (name, units, bytes, reused) =
-                    (plan.name.clone(), plan.units, plan.bytes, plan.reused.len() as u64);
-                self.log(LogEvent::Planned { stage: index, name, units, bytes, finished: reused, reused });
-                let deaths = std::mem::take(&mut plan.deaths);
-                self.stages.push(StageState::new(plan, request.serial, self.stages.last()));
-                self.recall_deaths(index, deaths);
+            Some(stage) if stage.is_planned_as(&plan) => {
+                stage.manifest = request.serial;
+                self.on_grown(index, Growth { units: plan.units, bytes: plan.bytes, is_open: plan.is_open });
             }
+            _ => self.replace_stages_from(request, plan),
         }
         self.run_stage(index);
         for node in self.nodes.ids() {
@@ -40,19 +30,55 @@ impl Scheduler {
         }
     }
 
-    /// Units of one stage say nothing of the time that another's take.
-    fn run_stage(&mut self, stage: StageIndex) {
-        self.phase = Phase::Running(stage);
+    /// Adds a new stage. If there was one in its place, it rested on results that have changed, as do all after it.
+    fn replace_stages_from(&mut self, request: PlanRequest, mut plan: PlannedStage) {
+        let index = request.stage;
+        self.cancel_attempts(|stage| stage >= index, "its input was redone");
+        let verdicts = self.tracker.on_replanned(index);
+        self.carry_out(verdicts);
+        self.stages.truncate(index.index());
+        let PlannedStage { units, bytes, sized_by, .. } = plan;
+        let (name, reused) = (plan.name.clone(), plan.reused.len() as u64);
+        self.log(LogEvent::Planned {
+            stage: index,
+            name,
+            units,
+            bytes,
+            finished: reused,
+            reused,
+            sized_by: Some(sized_by),
+        });
+        let deaths = std::mem::take(&mut plan.deaths);
+        self.stages.push(StageState::new(plan, request.serial, &self.stages));
+        self.recall_deaths(index, deaths);
+    }
+
+    pub(crate) fn on_grown(&mut self, index: StageIndex, Growth { units, bytes, is_open }: Growth) {
+        let Some(stage) = self.stages.get_mut(index.index()).filter(|stage| stage.is_open) else { return };
+        stage.is_open = is_open;
+        if units > stage.units {
+            stage.grow_to(units);
+            self.should_dispatch = true;
+            self.log(LogEvent::Grown { stage: index, units, bytes });
+        }
+    }
+
+    fn run_stage(&mut self, index: StageIndex) {
+        self.phase = Phase::Running(index);
         self.should_dispatch = true;
         self.forget_outage();
+        // The units of one stage say nothing about the time that those of another will take.
         for id in self.nodes.ids() {
             self.nodes.update(id, |node| (node.speed, node.probed) = (Speed::default(), false));
+        }
+        if !self.stages[index.index()].is_complete() {
+            self.stages[index.index()].reads.clone().into_iter().for_each(|read| self.restore_released(read));
         }
     }
 
     pub(crate) fn finish_stage_if_complete(&mut self) {
         let Phase::Running(index) = self.phase else { return };
-        if self.stages[index.index()].unsettled() == 0 {
+        if self.stages[index.index()].is_complete() {
             self.finish_ranking(index);
             self.cancel_attempts(|stage| stage == index, "another attempt finished first");
             self.request_plan(StageIndex(index.0 + 1));
@@ -75,6 +101,14 @@ impl Scheduler {
         }
     }
 
+    pub(crate) fn on_released(&mut self, request: PlanRequest, index: StageIndex) {
+        if self.is_current(request) {
+            let stage = &mut self.stages[index.index()];
+            stage.released = (0..stage.units).filter(|&unit| stage.finished(unit).is_some()).collect();
+            self.request_plan(request.stage);
+        }
+    }
+
     pub(crate) fn on_damaged(&mut self, request: PlanRequest, stage: StageIndex, units: &[Unit]) {
         if self.is_current(request) {
             self.request_plan(request.stage);
@@ -82,32 +116,51 @@ impl Scheduler {
         }
     }
 
-    /// Takes finished units back, with the checks that were made of them. Later stages wait for the redo.
-    pub(crate) fn reopen(&mut self, index: StageIndex, units: &[Unit], cause: &str) {
-        let check = StageIndex(index.0 + 1);
-        let is_checked = self.stages.get(check.index()).is_some_and(|stage| stage.role == Role::Check);
-        for index in [index].into_iter().chain(is_checked.then_some(check)) {
-            let stage = &mut self.stages[index.index()];
-            let taken: UnitSet = units.iter().copied().filter(|&unit| stage.settled.remove(unit)).collect();
-            if taken.is_empty() {
-                continue;
-            }
-            // Only the redo may answer for these units, wherever a duplicate has left them.
-            stage.queue.release_retries(Duration::MAX);
-            for place in (0..stage.queue.returned().count()).rev() {
-                if let Some(mut task) = stage.queue.take_returned(place) {
-                    task.units.subtract(&taken);
-                    stage.queue.give_back_at(place, task.part(task.units.clone(), task.origin));
-                }
-            }
-            let same_stage = self.attempts.values_mut().filter(|attempt| attempt.stage() == index);
-            same_stage.for_each(|attempt| attempt.open.subtract(&taken));
-            let count = taken.len();
-            let mut task = stage.queue.new_task(taken, Origin::Retry);
-            task.charged = task.units.iter().collect();
-            stage.queue.give_back(task);
-            self.log(LogEvent::Reopened { stage: index, units: count, cause: cause.to_owned() });
+    /// Has a released stage run again, because its pieces are needed after all. marla deleted them itself, so this
+    /// costs no unit an attempt and no node a strike.
+    pub(crate) fn restore_released(&mut self, index: StageIndex) {
+        let released = std::mem::take(&mut self.stages[index.index()].released);
+        if !released.is_empty() {
+            self.take_back(
+                index,
+                &released,
+                "its results had been deleted to make room, and are needed again",
+            );
+            self.stages[index.index()].queue.add_fresh(&released);
+            self.go_back_to(index);
         }
+    }
+
+    /// Takes finished units back to be retried, with the checks that were made of them. Later stages wait for the redo.
+    pub(crate) fn reopen(&mut self, index: StageIndex, units: &[Unit], cause: &str) {
+        let checks = (0..).zip(&self.stages).filter(|(_, stage)| stage.checks() == Some(index));
+        let checks: Vec<_> = checks.map(|(check, _)| StageIndex(check)).collect();
+        for index in [index].into_iter().chain(checks) {
+            let settled = &self.stages[index.index()].settled;
+            let taken: UnitSet = units.iter().copied().filter(|&unit| settled.contains(unit)).collect();
+            if !taken.is_empty() {
+                self.take_back(index, &taken, cause);
+                let queue = &mut self.stages[index.index()].queue;
+                let mut task = queue.new_task(taken, Origin::Retry);
+                task.charged = task.units.iter().collect();
+                queue.give_back(task);
+            }
+        }
+        self.go_back_to(index);
+    }
+
+    /// Makes settled units unsettled. A duplicate may have left them in a queued task or a running attempt. They are
+    /// removed from those, so that only the redo answers for them.
+    fn take_back(&mut self, index: StageIndex, units: &UnitSet, cause: &str) {
+        let stage = &mut self.stages[index.index()];
+        stage.settled.subtract(units);
+        stage.queue.remove_from_tasks(units);
+        let same_stage = self.attempts.values_mut().filter(|attempt| attempt.stage() == index);
+        same_stage.for_each(|attempt| attempt.open.subtract(units));
+        self.log(LogEvent::Reopened { stage: index, units: units.len(), cause: cause.to_owned() });
+    }
+
+    fn go_back_to(&mut self, index: StageIndex) {
         self.should_dispatch = true;
         match self.phase {
             Phase::Running(current) if current <= index => {}

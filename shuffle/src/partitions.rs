@@ -7,6 +7,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
+use marla_common::unit_result::KeptResult;
 use marla_common::{Error, Result, Unit, UnitSet, lock};
 use marla_storage::piece::{Block, Pieces};
 
@@ -72,8 +73,12 @@ impl Partitions {
         (budget, cores): (usize, usize),
     ) -> Self {
         let entries: usize =
-            pieces.all().iter().map(|piece| piece.blocks as usize * size_of::<PartitionBlock>()).sum();
-        let small = pieces.all().iter().filter(|piece| piece.size <= SMALL_PIECE && order.len() > 1);
+            pieces.all().iter().map(|kept| kept.piece().blocks as usize * size_of::<PartitionBlock>()).sum();
+        let small = pieces
+            .all()
+            .iter()
+            .map(KeptResult::piece)
+            .filter(|piece| piece.size <= SMALL_PIECE && order.len() > 1);
         let total = entries + small.map(|piece| piece.size as usize).sum::<usize>();
         let (batches, most_batches) = if total <= budget.saturating_mul(cores) {
             (1, 1)
@@ -100,7 +105,8 @@ impl Partitions {
         let places: HashMap<_, _, foldhash::fast::RandomState> =
             partitions.iter().copied().zip(0..).collect();
         let (mut entries, mut copies) = (vec![Vec::new(); partitions.len()], Vec::new());
-        Error::collect_damage((0..).zip(self.pieces.all()).map(|(unit, piece): (Unit, _)| {
+        Error::collect_damage((0..).zip(self.pieces.all()).map(|(unit, kept): (Unit, &KeptResult)| {
+            let piece = kept.piece();
             let mut index = self.pieces.index(unit)?;
             let is_small =
                 piece.size <= SMALL_PIECE && copies.len() + piece.size as usize <= self.room_for_copies;
@@ -161,7 +167,6 @@ impl Partitions {
 
 #[cfg(test)]
 mod tests {
-    use marla_common::piece::Piece;
     use marla_common::{AttemptId, StageIndex};
     use marla_storage::piece::{AttemptFile, PieceWriter};
 
@@ -186,7 +191,7 @@ mod tests {
                 });
                 sorter.spill(sink).unwrap();
             }
-            Piece { attempt, ..writer.finish().unwrap() }
+            KeptResult { attempt, result: writer.finish().unwrap().into() }
         };
         let pieces =
             Arc::new(Pieces::new(StageIndex(0), scratch.path(), Arc::new((0..6).map(piece).collect())));

@@ -6,11 +6,9 @@ pub mod generate;
 pub mod inspect;
 pub mod lab;
 pub mod manual;
-pub mod place;
 pub mod run;
 mod side_file;
 mod signals;
-pub mod streaming;
 pub mod worker;
 
 use marla_common::Error;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use marla_common::options::DEFAULT_WAIT;
 use marla_common::text::{OsText, seconds, shown};
 use marla_common::{Epoch, Error, ErrorKind, IoContext, Result};
-use marla_jobs::{Prepared, each};
+use marla_job_traits::{AnyJobKind, Prepared};
 use marla_launch::{Launch, Workers, stop_before_time_limit};
 use marla_master::{Ending, Job, Master, Opened};
 use marla_storage::fs;
@@ -19,19 +19,20 @@ use super::{block_on, side_file, signals};
 use crate::console::{self, Console, Unblocked};
 use crate::exit::Failure;
 use crate::launcher_link::LauncherLink;
-use crate::run_options::{RunArgs, Traits};
+use crate::run_options::{RunArgs, Tolerance};
 use crate::{standard_output, summary, takeover};
 
 /// `prepare` is told whether a worker runs on this machine.
 pub fn run_job(
+    kind: &dyn AnyJobKind,
     args: &RunArgs,
-    traits: Traits,
+    tolerance: Tolerance,
     prepare: impl FnOnce(bool) -> Result<Prepared>,
 ) -> Result<(), Failure> {
-    let (job, workers) = describe(args, traits, prepare).map_err(Failure::before_start)?;
+    let (job, workers) = describe(kind, args, tolerance, prepare).map_err(Failure::before_start)?;
     let (console, output) = (Console::new(args.quiet), job.spec.output.path.clone());
-    job.plan.remarks().iter().for_each(|remark| console.say(remark));
-    let may_keep_going = job.spec.kind == each::KIND && !job.options.rules.keep_going;
+    job.remarks.iter().for_each(|remark| console.say(remark));
+    let may_keep_going = job.supports.independent_items && !job.options.rules.keep_going;
     let Ending { result, report, .. } = block_on(supervise(job, workers, &console))?;
     let reported = args.report.as_deref().zip(report.as_ref()).map_or(Ok(()), |(path, report)| {
         ensure_may_report(args).and_then(|()| side_file::write(path, &fs::to_json(report)))
@@ -58,13 +59,15 @@ fn ensure_may_report(args: &RunArgs) -> Result<()> {
 }
 
 fn describe(
+    kind: &dyn AnyJobKind,
     args: &RunArgs,
-    traits: Traits,
+    tolerance: Tolerance,
     prepare: impl FnOnce(bool) -> Result<Prepared>,
 ) -> Result<(Job, Workers)> {
-    let (options, workers) = args.resolve(traits)?;
+    let (options, workers) = args.resolve(kind.kind_supports(), tolerance)?;
     marla_jobs::matmul::kernel()?;
-    let Prepared { spec, plan, roots } = prepare(workers.include_this_machine())?;
+    let prepared = prepare(workers.include_this_machine())?;
+    let spec = &prepared.spec;
     if spec.output.is_folder && standard_output::folder_of(&spec.output.path).is_some() {
         return Err(
             Error::invalid("this job's output is a folder, which cannot be printed").hint("name one with -o")
@@ -77,7 +80,8 @@ fn describe(
 
     let typed = shell_words::join(std::env::args_os().map(|word| word.to_string_lossy().into_owned()));
     let command = format!("cd {} && {typed}", shell_words::quote(&spec.directory.to_string_lossy()));
-    let job = Job { roots: roots.of_job(&spec, &options, &dir), spec, options, dir, plan, command };
+    let roots = prepared.roots.of_job(spec, &options, &dir);
+    let job = Job { prepared: Prepared { roots, ..prepared }, options, dir, command };
     [&args.report, &args.ranks].into_iter().flatten().try_for_each(|path| side_file::check(path, &job))?;
     ensure_may_report(args)?;
     marla_master::check_paths(&job).map(|()| (job, workers))

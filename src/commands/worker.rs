@@ -22,7 +22,7 @@ use tokio::signal::unix::SignalKind;
 use super::block_on;
 use super::signals::caught;
 use crate::exit::{self, Failure};
-use crate::{console, logging, rust_jobs};
+use crate::{console, jobs, logging};
 
 #[derive(Args)]
 pub struct WorkerArgs {
@@ -120,7 +120,7 @@ pub fn run(args: WorkerArgs) -> Result<(), Failure> {
         may_rename: args.name.is_none(),
         only_epoch: epoch.or(args.launched).map(Epoch),
         wait: args.wait,
-        executors: Arc::new(|stage| marla_jobs::executor(stage, rust_jobs::all())),
+        executors: Arc::new(jobs::executor),
         slots: Default::default(),
         notify: Box::new({
             let (label, is_quiet) = (label.clone(), args.quiet || is_local);

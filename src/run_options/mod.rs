@@ -16,7 +16,7 @@ use marla_common::text::{parse_size, parse_time};
 use marla_launch::{LAUNCHER_GROUP, LaunchArgs};
 
 pub use output::{OutputArg, output_at};
-pub use resolve::{EVERY_INTERFACE, Traits};
+pub use resolve::{EVERY_INTERFACE, Tolerance};
 
 /// Those of one flag. Under this name clap takes them for one value.
 type Faults = Vec<Fault>;

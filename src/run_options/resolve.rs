@@ -8,37 +8,20 @@ use marla_common::fault::{Fault, FaultKind, MASTER};
 use marla_common::options::{DEFAULT_WAIT, Durability, Granularity, Policy, Quorum, Rules, RunOptions};
 use marla_common::text::OsText;
 use marla_common::{Error, IoContext, Result};
-use marla_jobs::{each, hadoop, matmul, place, stream};
+use marla_job_traits::Supports;
 use marla_launch::{LocalWorker, Workers};
 use marla_storage::input::absolute;
 
 use super::RunArgs;
 use crate::cluster_file::{self, Described};
-use crate::rust_jobs;
 
 pub const EVERY_INTERFACE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
-/// What a job adds to the defaults.
+/// Which failures of users' programs a job puts up with.
 #[derive(Default)]
-pub struct Traits {
-    /// Users' programs may have side effects, so they are not duplicated unless the user asks.
-    pub runs_programs: bool,
-    pub can_verify: bool,
+pub struct Tolerance {
     pub keep_going: bool,
     pub ok_exits: Vec<i32>,
-    pub needs_all_nodes: bool,
-}
-
-impl Traits {
-    pub fn of(job: &str) -> Self {
-        Self {
-            runs_programs: [stream::KIND, each::KIND, hadoop::KIND].contains(&job),
-            can_verify: job == matmul::KIND
-                || rust_jobs::all().iter().any(|own| own.name == job && own.can_verify()),
-            needs_all_nodes: job == place::KIND,
-            ..Self::default()
-        }
-    }
 }
 
 impl RunArgs {
@@ -50,7 +33,7 @@ impl RunArgs {
         }
     }
 
-    pub fn resolve(&self, traits: Traits) -> Result<(RunOptions, Workers)> {
+    pub fn resolve(&self, supports: Supports, tolerance: Tolerance) -> Result<(RunOptions, Workers)> {
         let (mut cluster, mut racks) = (None, BTreeMap::new());
         let workers = match self.cluster.as_deref().map(cluster_file::load).transpose()? {
             Some(Described::Emulated(emulated)) => LocalWorker::emulating(cluster.insert(emulated)),
@@ -62,7 +45,7 @@ impl RunArgs {
         };
         let names = workers.names();
         self.check_faults(&names)?;
-        if self.verify && !traits.can_verify {
+        if self.verify && !supports.verify {
             return Err(Error::invalid("this job has no check of its result for --verify to run")
                 .hint("leave it out; every piece is checksummed all the same"));
         }
@@ -70,15 +53,15 @@ impl RunArgs {
             self.tasks.map(Granularity::Tasks).or(self.tasks_per_node.map(Granularity::TasksPerNode));
         let policy =
             self.policy.unwrap_or(if granularity.is_some() { Policy::Marla } else { Policy::Adaptive });
-        let counts_nodes = granularity.is_some() || policy != Policy::Adaptive || traits.needs_all_nodes;
+        let counts_nodes = granularity.is_some() || policy != Policy::Adaptive || supports.planning_by_nodes;
         let is_experiment = !self.fault.is_empty() || cluster.is_some() || self.placement.is_some();
         let usual = if counts_nodes || is_experiment { Quorum::AllStarted } else { Quorum::AtLeast(1) };
         let rules = Rules {
             policy,
             granularity,
             quorum: self.min_nodes.map_or(usual, Quorum::AtLeast),
-            speculate: self.speculate.unwrap_or(policy == Policy::Adaptive && !traits.runs_programs),
-            keep_going: traits.keep_going,
+            speculate: self.speculate.unwrap_or(policy == Policy::Adaptive && !supports.programs),
+            keep_going: tolerance.keep_going,
             tune_ranks: self.tune_ranks,
             attempts: self.attempts,
             strikes: self.strikes,
@@ -99,7 +82,7 @@ impl RunArgs {
             cores_per_run: self.cores_per_run,
             memory_per_run: self.memory_per_run,
             timeout: self.timeout,
-            ok_exits: traits.ok_exits,
+            ok_exits: tolerance.ok_exits,
             buffer_size: self.buffer_size,
             faults: self.fault.concat(),
             cluster,
@@ -108,7 +91,7 @@ impl RunArgs {
             placement: stored(&self.placement)?,
             listen: self.listen.or(expects_others.then_some(EVERY_INTERFACE)),
             verify: self.verify,
-            corrupts_results: traits.can_verify
+            corrupts_results: supports.verify
                 && self.fault.iter().flatten().any(|fault| fault.kind == FaultKind::Corrupt),
             durability: match self.sync {
                 Some(false) => Durability::Nothing,

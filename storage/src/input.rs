@@ -67,7 +67,7 @@ impl InputFile {
     }
 }
 
-fn changed(path: &Path) -> Error {
+pub fn changed(path: &Path) -> Error {
     Error::invalid(format!("{} changed while the job was running", shown(path)))
         .hint("when it is complete, run the command again with --fresh")
 }

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use marla_common::Result;
-use marla_common::stage::{from_value, to_value};
 use marla_common::text::OsText;
+use marla_common::{Error, Result, checksum};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::input::InputFile;
 
@@ -18,21 +17,40 @@ pub struct Output {
     pub is_folder: bool,
 }
 
+/// A job's own options, sorted by what a change to them means for its finished work. Each of the three is stored as an
+/// object whose keys are the names of flags, so that a change can be told to the user in their own terms.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobOptions<Settings = (), Commands = (), Joining = ()> {
+    /// Those that shape the units and the output. After a change, nothing can be kept.
+    pub settings: Settings,
+    /// The user's commands. After a change, `--resume` keeps the finished units.
+    pub commands: Commands,
+    /// Those that say how finished units are joined. After a change, the job itself knows what still holds.
+    pub joining: Joining,
+}
+
+impl<Settings> JobOptions<Settings> {
+    pub fn of_settings(settings: Settings) -> Self {
+        Self { settings, commands: (), joining: () }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobSpec {
     pub kind: String,
     pub inputs: Vec<InputFile>,
+    /// Inputs that are trees of files, which may be too many to list. Each unit stamps the files that it has read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub input_folders: Vec<OsText>,
     /// A checksum of the inputs' bytes, if the job has read them all. If it matches, their modification times do not
     /// matter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checksum: Option<u64>,
-    /// The job's own options that shape its units and output, by flag name.
-    pub settings: Value,
-    /// The users' commands that it runs, by flag name.
-    pub commands: Value,
-    /// Its options that say how finished runs are joined, by flag name.
+    // The three parts of the job's `JobOptions`. They are private because only the job knows what they mean.
+    settings: Value,
+    commands: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
-    pub joining: Value,
+    joining: Value,
     pub output: Output,
     /// Where `marla run` was typed.
     pub directory: OsText,
@@ -56,25 +74,41 @@ pub enum Changed {
 }
 
 impl JobSpec {
-    pub fn new(kind: &str, inputs: Vec<InputFile>, settings: &impl Serialize, output: Output) -> Self {
+    /// `options` is a `JobOptions`.
+    pub fn new(kind: &str, inputs: Vec<InputFile>, options: &impl Serialize, output: Output) -> Self {
+        let stored = serde_json::to_value(options).expect("marla's stored types have string keys");
+        let [settings, commands, joining] =
+            ["settings", "commands", "joining"].map(|part| stored[part].clone());
+        let directory = OsText::new(std::env::current_dir().unwrap_or_default());
+        let (input_folders, checksum) = Default::default();
         Self {
             kind: kind.to_owned(),
             inputs,
-            checksum: None,
-            settings: to_value(settings),
-            commands: Value::Null,
-            joining: Value::Null,
+            input_folders,
+            checksum,
+            settings,
+            commands,
+            joining,
             output,
-            directory: OsText::new(std::env::current_dir().unwrap_or_default()),
+            directory,
         }
     }
 
-    pub fn settings<T: DeserializeOwned>(&self) -> Result<T> {
-        from_value(&self.settings)
+    /// The `JobOptions` that it was made with.
+    pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
+        let Self { settings, commands, joining, .. } = self;
+        serde_json::from_value(json!({ "settings": settings, "commands": commands, "joining": joining }))
+            .map_err(|error| Error::failed(format!("the job's description is damaged: {error}")))
     }
 
-    pub fn commands<T: DeserializeOwned>(&self) -> Result<T> {
-        from_value(&self.commands)
+    /// Whether both run the same commands, as the same kind of job, into the same output.
+    pub fn has_same_commands(&self, other: &JobSpec) -> bool {
+        (&self.kind, &self.commands, &self.output) == (&other.kind, &other.commands, &other.output)
+    }
+
+    /// Mixes the options for joining into a hash. `None` if there are none.
+    pub fn hash_with_joining(&self, seed: u64) -> Option<u64> {
+        (!self.joining.is_null()).then(|| checksum(seed, self.joining.to_string().as_bytes()))
     }
 
     pub fn changes_since(&self, old: &JobSpec) -> Vec<Change> {
@@ -86,6 +120,9 @@ impl JobSpec {
         let mut data = if has_same_bytes { Vec::new() } else { input_changes(&old.inputs, &self.inputs) };
         if data.is_empty() && self.checksum.zip(old.checksum).is_some_and(|(new, old)| new != old) {
             data.push("the list has changed".into());
+        }
+        if self.input_folders != old.input_folders {
+            data.push("the input folders are others".into());
         }
         data.extend(value_changes(&old.settings, &self.settings));
         if self.output != old.output {

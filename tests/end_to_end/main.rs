@@ -27,6 +27,7 @@ mod routes;
 mod rust_jobs;
 mod samples;
 mod sandbox;
+mod seams;
 mod shuffle;
 mod surroundings;
 mod watching;

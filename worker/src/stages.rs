@@ -16,7 +16,7 @@ use crate::Worker;
 pub struct LoadedStage {
     manifest: u32,
     pub execute: Box<dyn Execute>,
-    pub reads: Option<Arc<Pieces>>,
+    pub reads: Vec<Arc<Pieces>>,
 }
 
 pub struct StageLoader {
@@ -70,9 +70,8 @@ impl StageLoader {
         }
         // The old stage's memory is freed before the new one takes its own.
         *latest = None;
-        let (manifest, pieces) = Manifest::read(&self.dir.manifest(self.job, self.epoch, serial))?;
-        let reads =
-            manifest.stage.reads.map(|stage| Arc::new(Pieces::new(stage, &self.scratch, Arc::new(pieces))));
+        let (manifest, reads) =
+            Manifest::read(&self.dir.manifest(self.job, self.epoch, serial), &self.scratch)?;
         let placement = || manifest.options.placement.as_deref().and_then(|path| Placement::load(path).ok());
         let copies = self
             .copies

@@ -89,9 +89,17 @@ impl UnitRunner {
             let pieces = units.iter().take(MOST_REJECTED).map(with_writer).collect();
             UnitOutcome::Rejected(Rejection { unit, stage: reads.stage(), pieces, wrong })
         };
-        match (result, stage.and_then(|stage| stage.reads.as_deref())) {
-            (Ok(Produced { piece, bytes, counters, files }), _) => {
-                let done = Finished { unit, piece, bytes, seconds: 0.0, counters, files };
+        // Damage names the stage that it is in. A wrong result is in the stage being checked, which is the first.
+        let mut reads = stage.into_iter().flat_map(|stage| &stage.reads);
+        let at_fault = match &result {
+            Err(Error { kind: ErrorKind::Damaged { stage, .. }, .. }) => {
+                reads.find(|read| read.stage() == *stage)
+            }
+            _ => reads.next(),
+        };
+        match (result, at_fault) {
+            (Ok(Produced { result, bytes, counters, files }), _) => {
+                let done = Finished { unit, result, bytes, seconds: 0.0, counters, files };
                 if session.welcome.flushes || stage.is_some_and(|stage| stage.execute.needs_flushing()) {
                     UnitOutcome::Unflushed(done)
                 } else {

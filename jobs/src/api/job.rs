@@ -2,26 +2,18 @@
 
 use std::sync::Arc;
 
+use super::definition::{Definition, Parameter, ParameterKind};
 use super::step::Step;
-use super::{Definition, MapReduce, Result, Setup};
-use crate::pipeline::{SortedRecords, Steps};
+use super::{MapReduce, Result, Setup};
+use crate::pipeline::SortedRecords;
 
 /// A job for `marla run NAME IN... -o OUT`, with every run option, `--reducers` and `--chunk-size`.
 pub struct Job(pub(super) Definition);
 
-pub(super) type MakeStep = Arc<dyn Fn(&Setup) -> Result<Box<dyn Steps>> + Send + Sync>;
-
-#[derive(Clone)]
-pub struct Parameter {
-    pub name: &'static str,
-    pub help: &'static str,
-    pub kind: ParameterKind,
-}
-
-#[derive(Clone, Copy)]
-pub enum ParameterKind {
-    Text { default: Option<&'static str> },
-    SideFile,
+impl Definition {
+    pub fn of(job: Job) -> Self {
+        job.0
+    }
 }
 
 impl Job {
@@ -47,7 +39,7 @@ impl Job {
     /// Adds a step whose records are the output of the one before.
     #[must_use]
     pub fn then<S: MapReduce>(mut self, make: impl Fn(&Setup) -> Result<S> + Send + Sync + 'static) -> Self {
-        self.0.steps.push(Arc::new(move |setup| Ok(Box::new(Step::new(make(setup)?)?))));
+        self.0.steps.push(Arc::new(move |setup| Ok(Box::new(Step::new(make(setup)?, setup.reducers)?))));
         self
     }
 

@@ -12,9 +12,9 @@ mod values;
 
 use std::io::Read;
 
-pub use definition::{Definition, Request};
+pub use definition::{Definition, Parameter, ParameterKind, Request};
 pub use emitter::Emitter;
-pub use job::{Job, Parameter, ParameterKind};
+pub use job::Job;
 pub use output::Output;
 pub use setup::Setup;
 pub use values::Values;

@@ -15,6 +15,7 @@ pub struct Setup {
     pub(super) options: BTreeMap<String, String>,
     pub(super) side_files: BTreeMap<String, Option<PathBuf>>,
     pub(super) start: Start,
+    pub(super) reducers: u32,
     /// For the built-in jobs that name documents: the folder from which names count, if base names will not do.
     pub(crate) document_root: Option<OsText>,
 }

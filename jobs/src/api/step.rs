@@ -13,7 +13,6 @@ use marla_splitter::{Chunk, Format};
 use marla_storage::input::Input;
 use marla_storage::piece::PieceWriter;
 
-use super::definition::Settings;
 use super::emitter::{Collector, Emitter, Partitioner};
 use super::records::{Blocks, excerpt};
 use super::{MapReduce, Output, Record, Values};
@@ -29,6 +28,7 @@ const LONGEST_SPLIT: usize = 256;
 pub struct Step<S> {
     job: S,
     record: Record,
+    reducers: u32,
     spare_collectors: SegQueue<Collector>,
 }
 
@@ -44,10 +44,10 @@ pub fn guarded<T>(call: impl FnOnce() -> super::Result<T>) -> Result<T> {
 }
 
 impl<S: MapReduce> Step<S> {
-    pub fn new(job: S) -> super::Result<Self> {
+    pub fn new(job: S, reducers: u32) -> super::Result<Self> {
         match job.record() {
             Record::Fixed(0) => Err("a record must have at least one byte".into()),
-            record => Ok(Self { job, record, spare_collectors: SegQueue::new() }),
+            record => Ok(Self { job, record, reducers, spare_collectors: SegQueue::new() }),
         }
     }
 
@@ -117,8 +117,7 @@ fn at_key(key: &[u8]) -> impl FnOnce(Box<dyn std::error::Error + Send + Sync>) -
 
 impl<S: MapReduce> Steps for Step<S> {
     fn map(&self, work: &mut Work<'_>, chunk: Chunk, piece: &mut PieceWriter<'_>) -> Result<()> {
-        let (stage, ranges) = (work.stage, work.ranges);
-        let Settings { reducers, .. } = stage.manifest.job.settings()?;
+        let (stage, ranges, reducers) = (work.stage, work.ranges, self.reducers);
         let input = path_of(work, &chunk);
         let partitioner: Partitioner<'_> = &|key| match self.job.partition(key, reducers) {
             None => Ok(ranges.partition(key)),

@@ -27,6 +27,11 @@ pub struct List {
 }
 
 /// Whether workers could not read it themselves: standard input, a pipe, or what stands for one of marla's descriptors.
+/// White space at either end belongs to the item, but is seldom meant, and cannot be seen.
+pub fn has_outer_space(item: &str) -> bool {
+    item.trim() != item
+}
+
 pub fn is_piped(path: &Path) -> bool {
     let is_descriptor = ["/dev/stdin", "/dev/fd", "/proc/self"].iter().any(|start| path.starts_with(start));
     path == Path::new("-")

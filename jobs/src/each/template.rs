@@ -92,6 +92,16 @@ impl Word {
 }
 
 impl Template {
+    /// If the command looks as if it was written for a shell, says so in the error.
+    pub fn with_shell_hint(&self, error: Error) -> Error {
+        let command = &self.command;
+        let is_one_string = command.first().is_some_and(|program| program.bytes().contains(&b' '));
+        let has_operator =
+            command.iter().any(|word| matches!(word.bytes(), b"|" | b">" | b">>" | b"<" | b"&&"));
+        let advice = r#"each uses no shell: give each argument apart, or write -- sh -c 'PROGRAM "$1" > "$2"' _ {} {.}.out"#;
+        if is_one_string || has_operator { error.hint(advice) } else { error }
+    }
+
     fn cut(&self, word: &[u8]) -> Word {
         let chosen = self.placeholder.as_ref().map(|mark| [(mark.bytes(), Part::Item)]);
         let placeholders = chosen.as_ref().map_or(&PLACEHOLDERS[..], |chosen| chosen);

@@ -5,7 +5,7 @@ use marla_common::Result;
 use super::classes::{hadoop_class, unknown_class};
 use super::fields::{Field, field_end};
 use super::properties::{COMPARATOR, PARTITIONER, Properties};
-use crate::pipeline::lines::Lines;
+use crate::lines::Lines;
 use crate::programs::Dialect;
 
 /// The key is all before the nth separator. With fewer, it is the whole line.

@@ -5,6 +5,8 @@ mod classes;
 mod command;
 mod fields;
 mod keys;
+mod kind;
+mod options;
 mod prepare;
 mod properties;
 mod shipping;
@@ -12,7 +14,5 @@ mod steps;
 mod text_input;
 mod unsupported;
 
+pub use kind::Streaming;
 pub use prepare::{Request, local_path, prepare};
-pub use steps::executor;
-
-pub const KIND: &str = "streaming";

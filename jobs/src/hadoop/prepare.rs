@@ -2,30 +2,29 @@
 
 use std::path::{Path, PathBuf};
 
-use marla_common::stage::to_value;
 use marla_common::{Error, Result};
 use marla_dependencies::Roots;
-use marla_job_traits::PlanContext;
+use marla_job_traits::{JobKind, PlanContext, Prepared};
 use marla_splitter::{Format, Reading, Selection, default_chunk_size, find_inputs};
 use marla_storage::input::InputFile;
-use marla_storage::spec::{JobSpec, Output};
-use serde::{Deserialize, Serialize};
+use marla_storage::spec::Output;
 
-use super::KIND;
 use super::classes::{hadoop_class, unknown_class};
 use super::command::Handler;
+use super::kind::Streaming;
+use super::options::{Commands, Options, Settings};
 use super::properties::{
     IGNORES_KEY, INPUT_FORMAT, LARGEST_SPLIT, LAZY_OUTPUT, LEAST_SPLIT, MAPS, PARTITIONER, Properties,
     REDUCES,
 };
 use super::shipping::{self, Shipped};
-use super::steps::Streaming;
+use super::steps::StreamingSteps;
 use super::text_input::InputFormat;
 use super::unsupported::refuse_unsupported;
-use crate::Prepared;
 use crate::pipeline::{MOST_REDUCERS, Pipeline};
 use crate::programs::Programs;
 use crate::programs::lookup::check_interpreter;
+use crate::version_1::SpoilsUnfinished;
 
 /// The flags as they were given. Lists may still hold commas.
 #[derive(Default)]
@@ -44,22 +43,6 @@ pub struct Request {
     pub properties: Vec<(String, String)>,
     pub environment: Vec<(String, String)>,
     pub chunk_size: Option<u64>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Settings {
-    pub chunk_size: u64,
-    pub reducers: u32,
-    pub properties: Properties,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Commands {
-    pub mapper: Handler,
-    pub combiner: Handler,
-    pub reducer: Handler,
-    pub shipped: Vec<Shipped>,
-    pub cmdenv: Vec<(String, String)>,
 }
 
 pub fn local_path(text: &str) -> Result<PathBuf> {
@@ -178,8 +161,10 @@ pub fn prepare(request: Request, output: Output, runs_here: bool) -> Result<Prep
     let roots = roots_of(&commands, runs_here)?;
 
     let settings = Settings { chunk_size, reducers, properties };
-    let spec = JobSpec { commands: to_value(&commands), ..JobSpec::new(KIND, inputs, &settings, output) };
-    Streaming::new(&spec)?;
+    let (shipped, options) = (commands.shipped.clone(), Options { settings, commands, joining: () });
+    let spec = Streaming.spec(&options, inputs, output);
+    // So that bad properties are refused before the start.
+    StreamingSteps::new(options)?;
     let format = Some(if delimiter.is_some() { Format::DELIMITED } else { Format::LINES });
     let reading = Reading {
         format,
@@ -188,20 +173,18 @@ pub fn prepare(request: Request, output: Output, runs_here: bool) -> Result<Prep
         is_for_hadoop: true,
         ..Reading::default()
     };
-    let ship = |job: &JobSpec, context: &PlanContext| {
-        shipping::prepare(
-            &shipping::folder(&context.scratch, &context.staging),
-            &job.commands::<Commands>()?.shipped,
-        )
+    let ship = move |context: &PlanContext| {
+        shipping::prepare(&shipping::folder(&context.scratch, &context.staging), &shipped)
     };
-    let first_release_doubt = was_ignored.then_some("did not follow these properties as Hadoop does");
+    let version_1_fault =
+        was_ignored.then_some(SpoilsUnfinished("did not follow these properties as Hadoop does"));
     Pipeline {
-        set_up: Some(ship),
+        set_up: Some(Box::new(ship)),
         omits_empty_parts,
-        first_release_doubt,
+        version_1_fault,
         ..Pipeline::new(reading, reducers, &found)
     }
-    .prepare(spec, roots)
+    .prepare(&Streaming, spec, roots)
 }
 
 fn roots_of(commands: &Commands, runs_here: bool) -> Result<Roots> {

@@ -7,25 +7,23 @@ use std::process::Command;
 use std::time::Duration;
 
 use marla_common::{IoContext, Result};
-use marla_job_traits::{Execute, StageContext};
 use marla_shuffle::{Merge, Records};
 use marla_splitter::Chunk;
 use marla_storage::piece::PieceWriter;
-use marla_storage::spec::JobSpec;
 
 use super::aggregate::Aggregate;
 use super::command::Handler;
 use super::keys::{KeyEnd, Keys};
-use super::prepare::{Commands, Settings};
+use super::options::{Commands, Options, Settings};
 use super::properties::Properties;
 use super::shipping::{self, TaskFolder};
 use super::text_input::{InputFormat, TextInput};
-use crate::pipeline::lines::Lines;
-use crate::pipeline::{self, Steps, Work};
+use crate::lines::Lines;
+use crate::pipeline::{Steps, Work};
 use crate::programs::lookup::interpreter_line;
 use crate::programs::{Consume, Feed, Run, Shuffling, Stdin};
 
-pub struct Streaming {
+pub struct StreamingSteps {
     commands: Commands,
     settings: Settings,
     input_format: InputFormat,
@@ -38,10 +36,6 @@ pub struct Streaming {
     shuffling: Shuffling,
 }
 
-pub fn executor(context: StageContext) -> Result<Box<dyn Execute>> {
-    pipeline::executor(context, |stage, _| Ok(Box::new(Streaming::new(&stage.manifest.job)?)))
-}
-
 /// What a program is told of its task.
 struct Task {
     is_map: bool,
@@ -51,13 +45,12 @@ struct Task {
     properties: Properties,
 }
 
-impl Streaming {
-    pub fn new(job: &JobSpec) -> Result<Self> {
-        let settings: Settings = job.settings()?;
+impl StreamingSteps {
+    pub fn new(Options { settings, commands, .. }: Options) -> Result<Self> {
         let properties = &settings.properties;
         let idle_millis = properties.parsed::<u64>("mapreduce.task.timeout")?.unwrap_or(600_000);
         Ok(Self {
-            commands: job.commands()?,
+            commands,
             input_format: InputFormat::of(properties)?,
             keys: Keys::of(properties, settings.reducers)?,
             output_key_end: KeyEnd::of(properties, if settings.reducers == 0 { "map" } else { "reduce" })?,
@@ -160,7 +153,7 @@ fn command_for(program: &str, folders: [&Path; 2]) -> Command {
     command
 }
 
-impl Steps for Streaming {
+impl Steps for StreamingSteps {
     fn map(&self, work: &mut Work<'_>, chunk: Chunk, piece: &mut PieceWriter<'_>) -> Result<()> {
         let path = &work.stage.manifest.job.inputs[chunk.input].path;
         let mut properties = self.settings.properties.clone();

@@ -9,7 +9,7 @@ use memchr::memmem;
 
 use super::classes::{hadoop_class, unknown_class};
 use super::properties::{IGNORES_KEY, INPUT_FORMAT, KEY_SEPARATOR, Properties, RECORD_DELIMITER};
-use crate::pipeline::lines::Lines;
+use crate::lines::Lines;
 
 pub struct InputFormat {
     /// What ends a record, if not a line end.

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use crossbeam::queue::SegQueue;
 use marla_common::options::Policy;
-use marla_common::piece::Piece;
+use marla_common::unit_result::UnitResult;
 use marla_common::{Error, ErrorKind, IoContext, Result, Unit};
-use marla_job_traits::{Execute, Produced, StageContext, UnitContext};
+use marla_job_traits::{Execute, JobKind, Produced, StageContext, Supports, UnitContext};
 use marla_kernels::{Complex, Kernel};
 use marla_storage::fs::{OpenFiles, SharedFile};
 use marla_storage::piece::Pieces;
+use marla_storage::spec::JobOptions;
+use serde::{Deserialize, Serialize};
 
 use super::compute::Workbench;
 use super::layout::{Product, Products, Tile, length};
@@ -20,7 +22,7 @@ use super::staged::{self, Checksum};
 use super::{STAGED, freivalds};
 use crate::staged_files::StagedFiles;
 
-struct Matmul {
+struct Executor {
     context: StageContext,
     products: Products,
     kernel: Kernel,
@@ -36,10 +38,32 @@ struct Buffers {
     tile: Vec<u64>,
 }
 
-pub fn executor(context: StageContext) -> Result<Box<dyn Execute>> {
-    let (products, kernel) = (context.manifest.stage.detail()?, super::kernel()?);
-    let (outputs, (sources, spare_buffers)) = (StagedFiles::new(&context), Default::default());
-    Ok(Box::new(Matmul { context, products, kernel, sources, outputs, spare_buffers }))
+pub struct Matmul;
+
+#[derive(Serialize, Deserialize)]
+pub enum MatmulStage {
+    Multiply(Products),
+    Verify(Products),
+}
+
+impl JobKind for Matmul {
+    type Options = JobOptions;
+    type Stage = MatmulStage;
+
+    fn name(&self) -> &'static str {
+        "matmul"
+    }
+
+    fn supports(&self) -> Supports {
+        Supports { verify: true, ..Supports::default() }
+    }
+
+    fn executor(&self, _: JobOptions, stage: MatmulStage, context: StageContext) -> Result<Box<dyn Execute>> {
+        let (MatmulStage::Multiply(products) | MatmulStage::Verify(products), kernel) =
+            (stage, super::kernel()?);
+        let (outputs, (sources, spare_buffers)) = (StagedFiles::new(&context), Default::default());
+        Ok(Box::new(Executor { context, products, kernel, sources, outputs, spare_buffers }))
+    }
 }
 
 fn numbers_for<'a, T: Number>(words: &'a mut Vec<u64>, tile: &Tile) -> &'a mut [T] {
@@ -53,21 +77,21 @@ fn corrupt<T: Number>(bytes: &mut [u8]) {
     bytes.chunks_exact_mut(size_of::<T>()).step_by(7).for_each(|number| number[size_of::<T>() - 1] ^= 0x40);
 }
 
-impl Execute for Matmul {
+impl Execute for Executor {
     fn run(&self, unit: &UnitContext<'_>) -> Result<Produced> {
         let (product, place, own) = self.products.locate(unit.unit);
         let (a, b) = (self.source(product.a.input)?, self.source(product.b.input)?);
         let mut buffers = self.spare_buffers.pop().unwrap_or_default();
         let Buffers { readers, tile } = &mut buffers;
         let mut bench = Workbench { product, sources: [&a, &b], readers, kernel: self.kernel, unit };
-        let checksum = match (product.dtype.is_complex, product.dtype.is_double) {
+        let result = match (product.dtype.is_complex, product.dtype.is_double) {
             (false, false) => self.run_as::<f32>(&mut bench, place, own, tile),
             (false, true) => self.run_as::<f64>(&mut bench, place, own, tile),
             (true, false) => self.run_as::<Complex<f32>>(&mut bench, place, own, tile),
             (true, true) => self.run_as::<Complex<f64>>(&mut bench, place, own, tile),
         };
         self.spare_buffers.push(buffers);
-        Ok(Produced::new(Piece::in_place(checksum?), length(&product.bytes(own)) as u64))
+        Ok(Produced::new(result?, length(&product.bytes(own)) as u64))
     }
 
     fn needs_flushing(&self) -> bool {
@@ -79,7 +103,7 @@ impl Execute for Matmul {
     }
 }
 
-impl Matmul {
+impl Executor {
     fn source(&self, input: usize) -> Result<Arc<Source>> {
         let StageContext { manifest, copies, slots, .. } = &self.context;
         // Windows are shared by cores that follow one cursor; apart, each would need its own.
@@ -98,10 +122,12 @@ impl Matmul {
         place: usize,
         own: Unit,
         words: &mut Vec<u64>,
-    ) -> Result<u64> {
-        match &self.context.reads {
-            Some(pieces) => self.verify::<T>(bench, pieces, own, words),
-            None => self.multiply::<T>(bench, place, own, words),
+    ) -> Result<UnitResult> {
+        match self.context.reads.first() {
+            Some(pieces) => {
+                self.verify::<T>(bench, pieces, own, words).map(|checksum| UnitResult::Checked { checksum })
+            }
+            None => self.multiply::<T>(bench, place, own, words).map(UnitResult::in_place),
         }
     }
 
@@ -163,7 +189,7 @@ impl Matmul {
             is_right = is_right && freivalds::is_right(bench, own, &tile, c)?;
         }
         bench.sources.iter().try_for_each(|source| source.input.ensure_unchanged())?;
-        match (checksum.0 == pieces.all()[unit as usize].checksum, is_right) {
+        match (checksum.0 == pieces.all()[unit as usize].checksum(), is_right) {
             (true, true) => Ok(checksum.0),
             (true, false) => Err(Error::new(ErrorKind::Wrong, "it failed Freivalds' check")),
             (false, _) => Err(Error::damaged(pieces.stage(), vec![unit])),

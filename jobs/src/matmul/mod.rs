@@ -16,10 +16,9 @@ mod staged;
 use marla_common::{Error, Result};
 use marla_kernels::Kernel;
 
-pub use execute::executor;
+pub use execute::Matmul;
 pub use plan::prepare;
 
-pub const KIND: &str = "matmul";
 /// The output's name in the staging folder.
 const STAGED: &str = "output";
 

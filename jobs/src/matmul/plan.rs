@@ -2,18 +2,19 @@
 
 use std::path::Path;
 
-use marla_common::piece::Piece;
-use marla_common::stage::{MAP, Role, Stage, VERIFY};
+use marla_common::stage::{MAP, Role, Stage};
 use marla_common::text::{OsText, grouped};
+use marla_common::unit_result::UnitResult;
 use marla_common::{Error, IoContext, Result, StageIndex, Unit};
-use marla_job_traits::{Plan, PlanContext, Step};
+use marla_job_traits::Prepared;
+use marla_job_traits::{JobKind, Plan, PlanContext, Staged, Step};
 use marla_storage::fs::{self, SharedFile};
 use marla_storage::piece::Pieces;
-use marla_storage::spec::{JobSpec, Output};
+use marla_storage::spec::{JobOptions, Output};
 
+use super::execute::{Matmul, MatmulStage};
 use super::layout::{Product, Products};
-use super::{KIND, STAGED, pairing, staged};
-use crate::Prepared;
+use super::{STAGED, pairing, staged};
 
 struct MatmulPlan {
     products: Products,
@@ -27,58 +28,57 @@ pub fn prepare(a: &Path, b: &Path, mut output: Output) -> Result<Prepared> {
         products[0].name = OsText::default();
     }
     let plan = MatmulPlan { products: Products::new(products), output: output.clone() };
-    Ok(Prepared {
-        spec: JobSpec::new(KIND, inputs, &(), output),
-        plan: Box::new(plan),
-        roots: Default::default(),
-    })
+    Ok(Prepared::new(&Matmul, Matmul.spec(&JobOptions::default(), inputs, output), plan))
 }
 
 impl Plan for MatmulPlan {
-    fn next(&self, context: &PlanContext) -> Result<Step> {
+    type Stage = MatmulStage;
+    type End = Staged;
+
+    fn next(&self, context: &PlanContext) -> Result<Step<MatmulStage>> {
         let units = self.products.iter().map(Product::units).sum();
         let bytes = self.products.iter().map(Product::file_size).sum();
-        let stage = |name| Stage::new(name, units, bytes).with_detail(&self.products);
+        let stage = |name| Stage::new(name, units, bytes);
         // Bytes differ between writers only if one is faulty, or in a large product on two instruction sets.
         let may_differ =
             context.options.verify || context.mixed_kernels && !self.products.iter().all(Product::is_small);
         match &context.finished[..] {
             [] => {
                 staged::create(&context.staging.join(STAGED), &self.products, self.output.is_folder)?;
-                Ok(Step::Run(stage(MAP)))
+                Ok(Step::Run(
+                    Stage { is_main: true, ..stage(MAP) },
+                    MatmulStage::Multiply(self.products.clone()),
+                ))
             }
-            [_] if context.options.verify => {
-                Ok(Step::Run(Stage { role: Role::Check, reads: Some(StageIndex(0)), ..stage(VERIFY) }))
-            }
+            [_] if context.options.verify => Ok(Step::Run(
+                Stage { role: Role::Check, reads: vec![StageIndex(0)], ..stage("verify") },
+                MatmulStage::Verify(self.products.clone()),
+            )),
             [pieces, ..] if context.had_stragglers && may_differ => {
-                self.checked_copy(&context.staging, pieces).map(Step::Commit)
+                self.checked_copy(&context.staging, pieces).map(|name| Step::Done(Staged(name)))
             }
-            _ => Ok(Step::Commit(STAGED.into())),
+            _ => Ok(Step::Done(Staged(STAGED.into()))),
         }
     }
 
-    fn is_sound(&self, context: &PlanContext, stage: &Stage, unit: Unit, journalled: &Pieces) -> bool {
-        let piece = journalled.all()[unit as usize];
-        match stage.role {
-            Role::Check => context.finished[0].all()[unit as usize].checksum == piece.checksum,
-            _ => self.is_in_output(&context.staging.join(STAGED), unit, piece),
-        }
+    fn is_sound(&self, context: &PlanContext, _: &MatmulStage, unit: Unit, journalled: &Pieces) -> bool {
+        self.is_in_output(&context.staging.join(STAGED), unit, journalled.all()[unit as usize].result)
     }
 
-    fn is_in_output(&self, output: &Path, unit: Unit, piece: Piece) -> bool {
+    fn is_in_output(&self, output: &Path, unit: Unit, result: UnitResult) -> bool {
         let (product, _, own) = self.products.locate(unit);
         let file = SharedFile::open(&staged::path(output, product)).ok();
         file.and_then(|file| staged::read_back(&file, product, own, |_, _| Ok(())).ok())
-            == Some(piece.checksum)
+            == Some(result.checksum())
     }
 
-    fn describe(&self, _: &Stage, unit: Unit) -> String {
+    fn describe(&self, _: &MatmulStage, unit: Unit) -> String {
         let (product, _, own) = self.products.locate(unit);
         let (bytes, file) = (product.bytes(own), OsText::new(staged::path(&self.output.path, product)));
         format!("bytes {} to {} of {file}", grouped(bytes.start), grouped(bytes.end))
     }
 
-    fn source(&self, _: &Stage, unit: Unit) -> Option<(usize, u64)> {
+    fn source(&self, _: &MatmulStage, unit: Unit) -> Option<(usize, u64)> {
         let (product, _, own) = self.products.locate(unit);
         let rows = product.tiles(own).next()?.rows;
         let row = rows.start.midpoint(rows.end);
@@ -106,7 +106,7 @@ impl MatmulPlan {
             let to = SharedFile::create(&staged::path(&staging.join(COPY), product))?;
             for (own, (unit, piece)) in (0..product.units()).zip(&mut units) {
                 if staged::read_back(&from, product, own, |offset, bytes| to.write_at(bytes, offset))?
-                    != piece.checksum
+                    != piece.checksum()
                 {
                     damaged.push(unit);
                 }

@@ -1,92 +1,114 @@
-//! From a job's inputs to its chunks, through the stages that unpack and index those that need it.
+//! From a job's inputs to its chunks, through the stages that unpack and index the inputs that need it.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use marla_common::piece::digest;
-use marla_common::stage::{INDEX, Stage, UNPACK};
-use marla_common::{Result, checksum, lock};
-use marla_splitter::{Cutter, Indexing, Sources, contents, segments};
-use marla_storage::input::ReadAt;
-use marla_storage::job_dir;
+use marla_common::Result;
+use marla_common::stage::{SizedBy, Stage};
+use marla_splitter::{Content, Cutter, Indexing, Reading, Sources, Survey, contents, segments};
+use marla_storage::input::{InputFile, ReadAt};
 use marla_storage::piece::Pieces;
+use marla_storage::spec::JobSpec;
 
+use super::description::Pipeline;
 use super::detail::Detail;
 use super::round::Round;
-use super::source::Source;
-use super::stages::{Position, Stages};
+use super::source::{Position, Source};
+use crate::version_1;
 
-pub enum Cutting<'a> {
-    /// This stage must run first.
-    Waits(Stage),
-    Done(Position<'a>),
+pub enum Cut<'a> {
+    /// The chunks are not known until this stage has run.
+    After(Stage, Detail),
+    Into(Position<'a>),
 }
 
-impl Stages {
-    pub fn needs_unpacking(&self) -> bool {
-        self.surveys.iter().any(|survey| survey.needs_unpacking())
+pub struct Cutting {
+    pub surveys: Arc<[Survey]>,
+    needs_unpacking: bool,
+    needs_index: bool,
+    cutter: OnceLock<Arc<Cutter>>,
+}
+
+fn new_cutter(
+    (inputs, reading): (&[InputFile], &Reading),
+    contents: Vec<Content>,
+    [unpacked, indexed]: [Option<&Arc<Pieces>>; 2],
+) -> Result<Arc<Cutter>> {
+    let open = |input: usize| inputs[input].open(None).map(|data| Arc::new(data) as Arc<dyn ReadAt>);
+    Cutter::new(contents, reading, &Sources { inputs, open: &open, unpacked }, indexed).map(Arc::new)
+}
+
+impl Cutting {
+    /// Cuts at once if no stage must come first, so that whatever is wrong with the inputs is refused before the start.
+    pub fn new(Pipeline { reading, side_files, .. }: &Pipeline, spec: &JobSpec) -> Result<Self> {
+        let inputs = &spec.inputs[..spec.inputs.len() - side_files];
+        let surveys: Arc<[_]> =
+            inputs.iter().map(|input| Survey::of(input, reading)).collect::<Result<_>>()?;
+        Cutter::check(inputs, &surveys, reading)?;
+        let needs_unpacking = surveys.iter().any(Survey::needs_unpacking);
+        let needs_index = surveys.iter().any(|survey| survey.needs_index(reading));
+        let cutter = match needs_unpacking || needs_index {
+            true => OnceLock::new(),
+            false => new_cutter((inputs, reading), contents(inputs, &surveys, None)?, [None; 2])?.into(),
+        };
+        Ok(Self { surveys, needs_unpacking, needs_index, cutter })
     }
 
-    pub fn needs_index(&self) -> bool {
-        self.surveys.iter().any(|survey| survey.needs_index(&self.pipeline.reading))
+    /// `None` until the inputs are cut.
+    pub fn cutter(&self) -> Option<Arc<Cutter>> {
+        self.cutter.get().cloned()
     }
 
-    /// The master's way to the inputs.
-    pub fn with_sources<T>(&self, unpacked: Option<&Arc<Pieces>>, read: impl FnOnce(&Sources<'_>) -> T) -> T {
-        let inputs = &self.spec.inputs[..];
-        let open = |input: usize| inputs[input].open(None).map(|data| Arc::new(data) as Arc<dyn ReadAt>);
-        read(&Sources { inputs, open: &open, unpacked })
-    }
-
-    /// Takes the pieces of these stages from `finished`.
+    /// Takes the results of the unpack and index stages from `finished`.
     pub fn cut<'a>(
         &self,
+        pipeline: &Pipeline,
+        spec: &JobSpec,
         scratch: &Path,
         finished: &mut dyn Iterator<Item = &'a Arc<Pieces>>,
-    ) -> Result<Cutting<'a>> {
-        let (inputs, reading) = (&self.spec.inputs, &self.pipeline.reading);
+    ) -> Result<Cut<'a>> {
+        let (inputs, reading) = (&spec.inputs[..], &pipeline.reading);
         let (mut units, mut unpacked, mut indexed) = (Vec::new(), None, None);
-        // Version 1 unpacked each file in one unit, and mapped no two in one.
-        let is_version_1 = || job_dir::version_1_marker(scratch).exists();
-        if self.needs_unpacking() {
-            units = segments(inputs, &self.surveys, (!is_version_1()).then_some(reading.chunk_size));
+        let stage = |name, units: usize, bytes| Stage {
+            sized_by: SizedBy::Files,
+            ..Stage::new(name, units as u64, bytes)
+        };
+        if self.needs_unpacking {
+            units =
+                segments(inputs, &self.surveys, (!version_1::began(scratch)).then_some(reading.chunk_size));
             unpacked = finished.next();
             if unpacked.is_none() {
                 let bytes = units.iter().map(|segment| segment.range.end - segment.range.start).sum();
-                let stage = Stage::new(UNPACK, units.len() as u64, bytes);
-                return Ok(Cutting::Waits(self.detailed(stage, Detail::Unpack(units))));
+                return Ok(Cut::After(stage("unpack", units.len(), bytes), Detail::Unpack(units)));
             }
         }
         let contents = || contents(inputs, &self.surveys, unpacked.map(|pieces| (&units[..], pieces)));
-        let mut inputs_hash = unpacked.map_or(0, |pieces| digest(pieces.all()));
-        if self.needs_index() {
+        let mut inputs_hash = unpacked.map_or(0, |pieces| pieces.digest());
+        if self.needs_index {
             let Some(pieces) = finished.next() else {
                 let files = Indexing::all(&contents()?, reading);
-                let stage =
-                    Stage::new(INDEX, files.len() as u64, files.iter().map(|file| file.content.size).sum());
-                let stage = Stage { reads: unpacked.map(|pieces| pieces.stage()), inputs_hash, ..stage };
-                return Ok(Cutting::Waits(self.detailed(stage, Detail::Index(files))));
+                let stage = stage("index", files.len(), files.iter().map(|file| file.content.size).sum());
+                let reads = Vec::from_iter(unpacked.map(|pieces| pieces.stage()));
+                return Ok(Cut::After(Stage { reads, inputs_hash, ..stage }, Detail::Index(files)));
             };
-            (indexed, inputs_hash) = (Some(pieces), inputs_hash ^ digest(pieces.all()));
+            (indexed, inputs_hash) = (Some(pieces), inputs_hash ^ pieces.digest());
         }
-        let known = lock(&self.cutter).clone();
-        let cutter = match known {
+        let cutter = match self.cutter.get() {
             Some(cutter) => cutter,
             None => {
-                let cutter = self
-                    .with_sources(unpacked, |sources| Cutter::new(contents()?, reading, sources, indexed))?;
-                lock(&self.cutter).insert(Arc::new(cutter)).clone()
+                let cutter = new_cutter((inputs, reading), contents()?, [unpacked, indexed])?;
+                self.cutter.get_or_init(|| cutter)
             }
         };
-        let mut cutter = Cutter::clone(&cutter);
-        if self.pipeline.groups_small_files && inputs.len() > 1 && !is_version_1() {
+        let mut cutter = Cutter::clone(cutter);
+        if pipeline.groups_small_files && inputs.len() > 1 && !version_1::began(scratch) {
             cutter = cutter.with_small_files_grouped(reading.chunk_size);
         }
-        // On the way to reducers, it is the mappers' units that set headers apart.
-        if self.pipeline.reducers > 0 && !self.spec.joining.is_null() {
-            inputs_hash = checksum(inputs_hash, self.spec.joining.to_string().as_bytes());
+        // With reducers, the mappers' units set the headers apart, so their results depend on the options for joining.
+        if pipeline.reducers > 0 {
+            inputs_hash = spec.hash_with_joining(inputs_hash).unwrap_or(inputs_hash);
         }
-        Ok(Cutting::Done(Position {
+        Ok(Cut::Into(Position {
             round: Round::first_of(0, inputs_hash),
             source: Source::Inputs(cutter),
             reads: unpacked,

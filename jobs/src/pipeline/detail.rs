@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::round::Round;
 use super::sort_check::{SortedRecords, Sum};
 use super::source::Source;
+use crate::assemble::WithAssembly;
+
+/// The `JobKind::Stage` of every job over chunks.
+pub type PipelineStage = WithAssembly<Detail>;
 
 #[derive(Serialize, Deserialize)]
 pub enum Detail {

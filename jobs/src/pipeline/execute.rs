@@ -4,27 +4,19 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use marla_common::counters::Counters;
-use marla_common::piece::Piece;
-use marla_common::stage::ASSEMBLE;
+use marla_common::unit_result::UnitResult;
 use marla_common::{Error, Result, Unit};
 use marla_job_traits::{Execute, Produced, StageContext, UnitContext};
 use marla_shuffle::{Partitions, Ranges, Run, merge};
-use marla_splitter::{Chunk, Slice};
+use marla_splitter::{Chunk, Slice, Sources};
 use marla_storage::fs::OpenFiles;
 use marla_storage::input::{Input, InputFile};
 use marla_storage::piece::{PieceWriter, Pieces};
 
-use super::detail::Detail;
+use super::detail::{Detail, PipelineStage};
+use super::round::Start;
 use super::source::{Source, reading_inputs};
-use super::{Start, Steps, VisitChunk, Work, assemble};
-
-const DEFAULT_MEMORY_PER_CORE: u64 = 128 << 20;
-
-/// One core's part of `--buffer-size`.
-pub fn memory_per_core(stage: &StageContext) -> usize {
-    stage.manifest.options.buffer_size.map_or(DEFAULT_MEMORY_PER_CORE, |size| size / u64::from(stage.slots))
-        as usize
-}
+use super::steps::{Steps, VisitChunk, Work, memory_per_core};
 
 struct Executor {
     stage: StageContext,
@@ -37,14 +29,20 @@ struct Executor {
     partitions: Option<Partitions>,
 }
 
+/// `steps` is called if the stage maps or reduces.
 pub fn executor(
+    stage: PipelineStage,
+    context: StageContext,
+    steps: impl FnOnce(&StageContext, Start) -> Result<Box<dyn Steps>>,
+) -> Result<Box<dyn Execute>> {
+    stage.executor(context, |detail, context| own_executor(detail, context, steps))
+}
+
+fn own_executor(
+    detail: Detail,
     stage: StageContext,
     steps: impl FnOnce(&StageContext, Start) -> Result<Box<dyn Steps>>,
 ) -> Result<Box<dyn Execute>> {
-    if stage.manifest.stage.name == ASSEMBLE {
-        return assemble::executor(stage);
-    }
-    let detail = stage.manifest.stage.detail()?;
     let ranges = Ranges::new(match &detail {
         Detail::Map { splits, .. } | Detail::Sum { splits, .. } | Detail::Check { splits, .. } => {
             splits.clone()
@@ -52,7 +50,7 @@ pub fn executor(
         _ => Vec::new(),
     });
     let steps = match &detail {
-        Detail::Map { round, .. } | Detail::Reduce { round, .. } if !round.is_spent => {
+        Detail::Map { round, .. } | Detail::Reduce { round, .. } => {
             Some(steps(&stage, round.start(&stage.scratch)?)?)
         }
         _ => None,
@@ -60,7 +58,7 @@ pub fn executor(
     let partitions = match &detail {
         Detail::Reduce { order, repeated_headers, .. } => {
             let memory = (memory_per_core(&stage) / 2, stage.slots as usize);
-            Some(Partitions::new(stage.reads()?, order.clone(), repeated_headers.clone(), memory))
+            Some(Partitions::new(stage.first_read()?, order.clone(), repeated_headers.clone(), memory))
         }
         _ => None,
     };
@@ -86,50 +84,36 @@ impl Execute for Executor {
             ranges: &self.ranges,
             for_each_further,
         };
-        let bytes = match (&self.detail, self.steps.as_deref()) {
-            (Detail::Unpack(segments), _) => {
+        let steps = || self.steps.as_deref().ok_or_else(|| Error::failed("the stage has no steps"));
+        let bytes = match &self.detail {
+            Detail::Unpack(segments) => {
                 let segment = &segments[unit.unit as usize];
-                reading_inputs(
-                    self.sources(),
-                    |input| self.open(input),
-                    |sources| segment.unpack(sources, &mut piece, || unit.ensure_wanted()),
-                )?;
+                self.reading_inputs(|sources| segment.unpack(sources, &mut piece, || unit.ensure_wanted()))?;
                 segment.range.end - segment.range.start
             }
-            (Detail::Index(files), _) => {
+            Detail::Index(files) => {
                 let file = &files[unit.unit as usize];
-                reading_inputs(
-                    self.sources(),
-                    |input| self.open(input),
-                    |sources| file.run(sources, &mut piece, || unit.ensure_wanted()),
-                )?;
+                self.reading_inputs(|sources| file.run(sources, &mut piece, || unit.ensure_wanted()))?;
                 file.content.size
             }
-            (Detail::Map { source, .. }, Some(steps)) => {
-                self.read(source, (unit.unit, 0), |chunk, input| {
-                    work.input = input;
-                    steps.map(&mut work, chunk, &mut piece)
-                })?
+            Detail::Map { source, .. } => self.read(source, (unit.unit, 0), |chunk, input| {
+                work.input = input;
+                steps()?.map(&mut work, chunk, &mut piece)
+            })?,
+            Detail::Reduce { order, .. } => {
+                self.reduce(steps()?, &mut work, order[unit.unit as usize], &mut piece)?
             }
-            (Detail::Reduce { order, .. }, Some(steps)) => {
-                self.reduce(steps, &mut work, order[unit.unit as usize], &mut piece)?
-            }
-            // A spent round. Should its checkpoint be lost, this piece must not pass for a result.
-            (Detail::Map { .. } | Detail::Reduce { .. }, None) => {
-                let piece = piece.write(b"spent").and_then(|()| piece.finish())?;
-                return Ok(Produced::new(Piece { checksum: !piece.checksum, ..piece }, 0));
-            }
-            (Detail::Sum { records, source, .. }, _) => self.read(source, (unit.unit, 0), |chunk, _| {
+            Detail::Sum { records, source, .. } => self.read(source, (unit.unit, 0), |chunk, _| {
                 piece.write(bytemuck::cast_slice(&records.sums(chunk.bytes, &self.ranges)?))
             })?,
-            (Detail::Check { records, order, sums, .. }, _) => {
-                let (reduced, partition) = (stage.reads()?, order[unit.unit as usize]);
-                let checked = reduced.all()[unit.unit as usize];
+            Detail::Check { records, order, sums, .. } => {
+                let (reduced, partition) = (stage.first_read()?, order[unit.unit as usize]);
+                let checked = reduced.all()[unit.unit as usize].piece();
                 let expected =
                     sums.get(partition as usize).ok_or_else(|| Error::failed("a sum is missing"))?;
                 let output = Slice::whole(Arc::new(reduced.partition(unit.unit, 0)?));
                 records.check(output, self.ranges.bounds(partition), *expected)?;
-                return Ok(Produced::new(Piece::in_place(checked.checksum), checked.size));
+                return Ok(Produced::new(UnitResult::Checked { checksum: checked.checksum }, checked.size));
             }
         };
         Ok(Produced {
@@ -145,7 +129,11 @@ impl Executor {
     }
 
     fn sources(&self) -> (&[InputFile], Option<&Arc<Pieces>>) {
-        (&self.stage.manifest.job.inputs, self.stage.reads.as_ref())
+        (&self.stage.manifest.job.inputs, self.stage.reads.first())
+    }
+
+    fn reading_inputs(&self, read: impl FnOnce(&Sources<'_>) -> Result<()>) -> Result<()> {
+        reading_inputs(self.sources(), |input| self.open(input), read)
     }
 
     /// Returns the chunk's size.

@@ -1,27 +1,17 @@
 //! For jobs whose pieces do not simply follow one another, as when each starts with a header.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use marla_common::piece::digest;
-use marla_common::{Result, Unit, UnitSet, checksum};
+use marla_common::{Result, Unit, UnitSet};
 use marla_splitter::Cutter;
-use marla_storage::fs;
 use marla_storage::piece::Pieces;
 use marla_storage::spec::JobSpec;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::round::{checked, with_checksum};
-
-/// An output that is `prefix`, and then some bytes of each piece.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Trim {
-    pub prefix: Vec<u8>,
-    /// By unit.
-    pub kept: Vec<Range<u64>>,
-}
+use super::notes;
+use crate::assemble::Trim;
 
 /// Asked on the master, once a stage's pieces are all there.
 pub trait Joining: Send + Sync {
@@ -35,21 +25,17 @@ pub trait Joining: Send + Sync {
     fn is_complete(&self, journalled: &Pieces, unit: Unit, cutter: &Cutter) -> bool;
 }
 
-/// Keeps an answer in scratch, because the pieces that it follows from are given up as the output is written.
+/// Notes an answer in scratch, because the pieces that it follows from may be released before it is needed again.
 pub fn remembered<T: Serialize + DeserializeOwned>(
     scratch: &Path,
     (spec, pieces): (&JobSpec, &Pieces),
     answer: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let key =
-        checksum(digest(pieces.all()) ^ u64::from(pieces.stage().0), spec.joining.to_string().as_bytes());
-    let path = scratch.join(format!("joining-{key:016x}"));
-    if let Some(known) =
-        fs::read_if_present(&path)?.and_then(|stored| serde_json::from_slice(checked(&stored)?).ok())
-    {
+    let key = pieces.digest() ^ u64::from(pieces.stage().0);
+    let path = scratch.join(format!("joining-{:016x}", spec.hash_with_joining(key).unwrap_or(key)));
+    if let Some(known) = notes::read_value(&path)? {
         return Ok(known);
     }
     let answer = answer()?;
-    let stored = serde_json::to_vec(&answer).expect("marla's stored types have string keys");
-    fs::replace(&path, &with_checksum(&stored), false).map(|()| answer)
+    notes::write_value(&path, &answer).map(|()| answer)
 }

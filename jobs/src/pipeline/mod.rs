@@ -1,94 +1,23 @@
-//! What every job over chunks shares: unpack, index, rounds of map and reduce, verify and assemble. A job supplies its `Steps`.
+//! What every job over chunks shares. Its stages are unpack and index where the inputs need them, then rounds of map
+//! and reduce, and perhaps a check. The job supplies its `Steps`, and describes the rest as a `Pipeline`.
 
-pub mod assemble;
 mod cutting;
+mod description;
 mod detail;
 mod execute;
-mod first_release;
 mod joining;
-pub mod lines;
+mod notes;
 mod plan;
 mod round;
 mod sort_check;
 mod source;
 mod stages;
+mod steps;
 
-use std::io::Read;
-use std::path::Path;
-use std::sync::Arc;
-
-use marla_common::Result;
-use marla_common::counters::Counters;
-use marla_job_traits::{PlanContext, StageContext, UnitContext};
-use marla_shuffle::{Merge, Ranges, Ties};
-use marla_splitter::{Chunk, Format};
-use marla_storage::fs;
-use marla_storage::input::Input;
-use marla_storage::piece::PieceWriter;
-
-pub use execute::{executor, memory_per_core};
-pub use joining::{Joining, Trim};
-pub use plan::{Course, Pipeline};
+pub use description::{Course, MOST_REDUCERS, Pipeline};
+pub use detail::PipelineStage;
+pub use execute::executor;
+pub use joining::Joining;
 pub use round::Start;
 pub use sort_check::SortedRecords;
-
-pub const MOST_REDUCERS: u32 = 100_000;
-
-/// Whether pieces may go once they are used. Not where another may well turn out damaged, or be added: all of them
-/// would then be made anew.
-fn may_drop_pieces(PlanContext { options, scratch, .. }: &PlanContext) -> bool {
-    options.faults.is_empty() && !options.rules.keep_going && !fs::is_networked(scratch)
-}
-
-/// One unit being run.
-pub struct Work<'a> {
-    pub stage: &'a StageContext,
-    pub unit: &'a UnitContext<'a>,
-    pub counters: Counters,
-    /// The open file that the chunk is from, unless it is from an earlier round.
-    pub input: Option<Arc<Input>>,
-    /// For a job whose partitions are sampled.
-    pub ranges: &'a Ranges,
-    /// Visits the unit's further chunks, each with its open file, in a job that `groups_small_files`.
-    pub for_each_further: &'a dyn Fn(VisitChunk<'_>) -> Result<()>,
-}
-
-pub type VisitChunk<'a> = &'a mut dyn FnMut(Chunk, Option<Arc<Input>>) -> Result<()>;
-
-/// What one round does.
-pub trait Steps: Send + Sync + 'static {
-    /// Writes the chunk's part of the output; or, if the job has reducers, sorted runs.
-    fn map(&self, work: &mut Work<'_>, chunk: Chunk, piece: &mut PieceWriter<'_>) -> Result<()>;
-
-    fn reduce(
-        &self,
-        work: &mut Work<'_>,
-        partition: u32,
-        records: &mut Merge,
-        piece: &mut PieceWriter<'_>,
-    ) -> Result<()>;
-
-    /// On the master: what the inputs of a `Course` are read as.
-    fn format(&self) -> Format {
-        Format::LINES
-    }
-
-    /// On the master: whether the steps of a `Course` combine, which they are promised to do for one chunk at a time.
-    fn has_combiner(&self) -> bool {
-        false
-    }
-
-    fn ties(&self) -> Ties {
-        Ties::InOrder
-    }
-
-    /// On the master: some of a chunk's keys, each about as often as it will reach the reducers.
-    fn sample(&self, _input: &Path, _chunk: Chunk) -> Result<Vec<Vec<u8>>> {
-        Ok(Vec::new())
-    }
-
-    /// On the master: whether this round's output calls for another round over the same records.
-    fn again(&self, _output: &mut dyn Read) -> Result<bool> {
-        Ok(false)
-    }
-}
+pub use steps::{Steps, Work, memory_per_core};

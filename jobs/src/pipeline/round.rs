@@ -1,23 +1,22 @@
-//! Rounds of map and reduce, and the notes in scratch that let one drop its shuffle and still resume.
+//! Rounds of map and reduce, and the notes that let a job resume after a round's pieces have been released.
 
 use std::path::{Path, PathBuf};
 
-use marla_common::text::shown;
-use marla_common::{Error, Result, checksum};
-use marla_storage::fs;
+use marla_common::{Result, checksum};
 use serde::{Deserialize, Serialize};
+
+use super::notes;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Round {
-    /// Its place among the job's steps, and how many rounds of that step came before it.
+    /// Its place among the job's steps.
     pub step: u32,
+    /// How many rounds of that step came before it.
     pub iteration: u32,
-    /// The checkpoint of the iteration before.
+    /// The key of the iteration before.
     previous: Option<u64>,
-    /// A digest of the records that it maps and of the output before it. Names its own checkpoint.
+    /// A hash of the records that it maps and of the outputs of the iterations before it. It names the round's notes.
     pub key: u64,
-    /// Whether it has a checkpoint, so that nothing will read its pieces and its units have nothing to do.
-    pub is_spent: bool,
 }
 
 /// What a round's steps are made from.
@@ -29,65 +28,46 @@ pub struct Start {
     pub previous: Option<Vec<u8>>,
 }
 
-fn path(scratch: &Path, key: u64) -> PathBuf {
+fn checkpoint_path(scratch: &Path, key: u64) -> PathBuf {
     scratch.join(format!("round-{key:016x}"))
 }
 
-fn released_path(scratch: &Path, key: u64) -> PathBuf {
-    path(scratch, key).with_extension("released")
-}
-
-pub fn with_checksum(bytes: &[u8]) -> Vec<u8> {
-    [&checksum(0, bytes).to_le_bytes(), bytes].concat()
-}
-
-pub fn checked(stored: &[u8]) -> Option<&[u8]> {
-    let (sum, output) = stored.split_first_chunk()?;
-    (u64::from_le_bytes(*sum) == checksum(0, output)).then_some(output)
-}
-
 impl Round {
-    /// `inputs_hash` is a digest of the pieces that it reads.
+    /// `inputs_hash` is that of the pieces that it reads.
     pub fn first_of(step: u32, inputs_hash: u64) -> Self {
         Self { step, key: inputs_hash ^ u64::from(step), ..Self::default() }
     }
 
     pub fn next_iteration(self, output: &[u8]) -> Self {
-        let (iteration, key) = (self.iteration + 1, checksum(self.key, output));
-        Self { iteration, previous: Some(self.key), key, is_spent: false, ..self }
+        Self {
+            iteration: self.iteration + 1,
+            previous: Some(self.key),
+            key: checksum(self.key, output),
+            ..self
+        }
     }
 
-    /// Its output, if another iteration is known to follow. A damaged checkpoint is none, and the round is redone.
+    /// The round's output, if another iteration is known to follow.
     pub fn checkpoint(&self, scratch: &Path) -> Result<Option<Vec<u8>>> {
-        let stored = fs::read_if_present(&path(scratch, self.key))?;
-        Ok(stored.as_deref().and_then(checked).map(<[u8]>::to_vec))
+        notes::read(&checkpoint_path(scratch, self.key))
     }
 
-    pub fn save(&self, scratch: &Path, output: &[u8], sync: bool) -> Result<()> {
-        fs::replace(&path(scratch, self.key), &with_checksum(output), sync)
+    pub fn has_checkpoint(&self, scratch: &Path) -> bool {
+        checkpoint_path(scratch, self.key).exists()
     }
 
-    /// Notes that the map's pieces, which had this digest, are gone on purpose; and the order of partitions that
-    /// followed from them.
-    pub fn mark_released(&self, scratch: &Path, digest: u64, order: &[u32]) -> Result<()> {
-        fs::replace(&released_path(scratch, self.key), &with_checksum(&fs::to_json(&(digest, order))), false)
+    pub fn save_checkpoint(&self, scratch: &Path, output: &[u8], sync: bool) -> Result<()> {
+        notes::write(&checkpoint_path(scratch, self.key), output, sync)
     }
 
-    pub fn released(&self, scratch: &Path) -> Option<(u64, Vec<u32>)> {
-        serde_json::from_slice(checked(&std::fs::read(released_path(scratch, self.key)).ok()?)?).ok()
-    }
-
-    /// Whether its map's pieces are expected to be gone.
-    pub fn has_dropped_shuffle(&self, scratch: &Path) -> bool {
-        self.is_spent || released_path(scratch, self.key).exists()
+    /// Where the order of the partitions is noted, with the digest of the mapped pieces, before those are released.
+    pub fn order_path(&self, scratch: &Path) -> PathBuf {
+        checkpoint_path(scratch, self.key).with_extension("released")
     }
 
     pub fn start(&self, scratch: &Path) -> Result<Start> {
-        let read = |path: PathBuf| {
-            let damaged = || Error::failed(format!("{} is damaged", shown(&path)));
-            checked(&fs::read_expected(&path)?).map(<[u8]>::to_vec).ok_or_else(damaged)
-        };
-        let previous = self.previous.map(|key| read(path(scratch, key))).transpose()?;
+        let previous =
+            self.previous.map(|key| notes::read_expected(&checkpoint_path(scratch, key))).transpose()?;
         Ok(Start { step: self.step, iteration: self.iteration, previous })
     }
 }

@@ -10,6 +10,8 @@ use marla_storage::input::{Input, InputFile, ReadAt};
 use marla_storage::piece::Pieces;
 use serde::{Deserialize, Serialize};
 
+use super::round::Round;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Source {
     /// The stage reads the pieces of the inputs that were unpacked, if any were.
@@ -18,9 +20,16 @@ pub enum Source {
     Pieces { count: u64, bytes: u64 },
 }
 
+/// A round, with what it maps.
+pub struct Position<'a> {
+    pub round: Round,
+    pub source: Source,
+    pub reads: Option<&'a Arc<Pieces>>,
+}
+
 impl Source {
     pub fn of(pieces: &Pieces) -> Self {
-        Self::Pieces { count: pieces.all().len() as u64, bytes: pieces.size() }
+        Self::Pieces { count: pieces.count(), bytes: pieces.size() }
     }
 
     pub fn chunks(&self) -> u64 {

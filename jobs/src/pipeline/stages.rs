@@ -5,115 +5,63 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use marla_common::piece::digest;
-use marla_common::stage::{MAP, REDUCE, Role, Stage, VERIFY};
-use marla_common::{Error, IoContext, Result, StageIndex, Unit, UnitSet, checksum, lock};
-use marla_job_traits::{PlanContext, Step};
+use marla_common::stage::{MAP, REDUCE, Role, SizedBy, Stage};
+use marla_common::{Error, IoContext, Result, UnitSet, checksum, lock};
+use marla_job_traits::PlanContext;
 use marla_shuffle::Ranges;
-use marla_splitter::{Cutter, Survey};
 use marla_storage::input::ReadAt;
 use marla_storage::piece::Pieces;
 use marla_storage::spec::JobSpec;
 
-use super::assemble::Arrangement;
+use super::cutting::Cutting;
+use super::description::Pipeline;
 use super::detail::Detail;
 use super::joining::remembered;
+use super::notes;
 use super::round::Round;
 use super::sort_check::{SortedRecords, Sum};
-use super::source::Source;
-use super::{Pipeline, Steps, assemble, may_drop_pieces};
+use super::source::{Position, Source};
+use super::steps::Steps;
+use crate::assemble::{Arrangement, Joined};
+use crate::version_1;
+
+const VERIFY: &str = "verify";
 
 pub struct Stages {
     pub pipeline: Pipeline,
     pub spec: JobSpec,
-    pub surveys: Vec<Survey>,
-    /// Known once the inputs are cut.
-    pub cutter: Mutex<Option<Arc<Cutter>>>,
-    /// Orders of partitions, by the digest of the pieces that they follow from.
+    pub cutting: Cutting,
+    /// Orders of partitions, by the digest of the mapped pieces that they follow from.
     orders: Mutex<HashMap<u64, Vec<u32>>>,
-    /// Kept, since parsing one takes as long as there are inputs.
-    details: Mutex<HashMap<StageKey, Arc<Detail>>>,
-}
-
-/// What tells a job's stages apart: the name, what it reads, and the inputs_hash.
-type StageKey = (String, Option<StageIndex>, u64);
-
-fn key_of(stage: &Stage) -> StageKey {
-    (stage.name.clone(), stage.reads, stage.inputs_hash)
-}
-
-/// A round, with what it maps.
-pub struct Position<'a> {
-    pub round: Round,
-    pub source: Source,
-    pub reads: Option<&'a Arc<Pieces>>,
 }
 
 impl Stages {
-    pub fn new(pipeline: Pipeline, spec: JobSpec) -> Result<Self> {
-        let inputs = &spec.inputs[..spec.inputs.len() - pipeline.side_files];
-        let surveys: Vec<_> =
-            inputs.iter().map(|input| Survey::of(input, &pipeline.reading)).collect::<Result<_>>()?;
-        Cutter::check(inputs, &surveys, &pipeline.reading)?;
-        let (cutter, orders, details) = Default::default();
-        let stages = Self { pipeline, spec, surveys, cutter, orders, details };
-        if !stages.needs_unpacking() && !stages.needs_index() {
-            // So that whatever it would refuse is refused before the start.
-            stages.cut(Path::new(""), &mut std::iter::empty())?;
-        }
-        Ok(stages)
+    pub fn new(pipeline: Pipeline, spec: JobSpec, cutting: Cutting) -> Self {
+        Self { pipeline, spec, cutting, orders: Mutex::default() }
     }
 
-    pub fn detailed(&self, stage: Stage, detail: Detail) -> Stage {
-        let stage = stage.with_detail(&detail);
-        lock(&self.details).insert(key_of(&stage), Arc::new(detail));
-        stage
-    }
-
-    /// `None` for the assembly.
-    pub fn detail_of(&self, stage: &Stage) -> Option<Arc<Detail>> {
-        lock(&self.details).get(&key_of(stage)).cloned()
-    }
-
-    /// The last stage. `partitions` is each piece's place in the output, if they are reducers'.
-    pub fn assemble(
-        &self,
-        context: &PlanContext,
-        pieces: &Arc<Pieces>,
-        partitions: Option<Vec<u32>>,
-        assembled: &[Arc<Pieces>],
-    ) -> Result<Step> {
-        let cutter = lock(&self.cutter).clone().filter(|_| partitions.is_none());
-        let trim = match &self.pipeline.joining {
-            // Version 1 may have given up the bytes of pieces that it had joined end to end.
-            Some(_)
-                if self.spec.joining.is_null()
-                    && assemble::has_begun_untrimmed(context, pieces, partitions.as_deref()) =>
-            {
-                None
-            }
-            Some(joining) => remembered(&context.scratch, (&self.spec, pieces), || {
-                joining.trim(pieces, cutter.as_deref())
-            })?,
-            None => None,
-        };
-        let arrangement =
-            Arrangement { partitions, trim, omits_empty_parts: self.pipeline.omits_empty_parts };
-        assemble::next(context, &self.spec.output, pieces, arrangement, assembled)
+    /// How the last pieces make the output. `partitions` is each piece's place in it, if they are the reducers'.
+    pub fn arrange(&self, pieces: &Arc<Pieces>, partitions: Option<Vec<u32>>) -> Result<Arrangement> {
+        let cutter = self.cutting.cutter().filter(|_| partitions.is_none());
+        let trim = self.pipeline.joining.as_ref().map(|joining| joining.trim(pieces, cutter.as_deref()));
+        let (trim, omits_empty_parts) = (trim.transpose()?.flatten(), self.pipeline.omits_empty_parts);
+        Ok(Arrangement { stage: pieces.stage(), partitions, trim, omits_empty_parts })
     }
 
     fn steps(&self, context: &PlanContext, round: Round) -> Result<Option<Box<dyn Steps>>> {
         let course = self.pipeline.course.as_ref();
-        course.map(|course| course.steps(&self.spec, round.start(&context.scratch)?)).transpose()
+        course.map(|course| course.steps(&self.spec.inputs, round.start(&context.scratch)?)).transpose()
     }
 
-    /// From chunks spread evenly over the input, so they depend on it alone.
+    /// The keys at which the reducers' ranges meet. They are sampled from chunks that are spread evenly over the input,
+    /// so they depend on the input alone.
     fn splits(&self, context: &PlanContext, position: &Position<'_>) -> Result<Vec<Vec<u8>>> {
         let (reducers, chunks) = (self.pipeline.reducers, position.source.chunks());
         let Some(steps) = self.steps(context, position.round)?.filter(|_| reducers > 1) else {
             return Ok(Vec::new());
         };
-        // The order of a step's pieces follows their sizes in the shuffle, and must not show: all are sampled.
+        // The pieces of an earlier step are ordered by their sizes in the shuffle, which must not show in the output. So
+        // all of them are sampled.
         let most = if matches!(position.source, Source::Inputs(_)) {
             (reducers * 2).clamp(16, 256).into()
         } else {
@@ -141,7 +89,8 @@ impl Stages {
     ) -> Result<(Stage, Vec<Vec<u8>>)> {
         let splits = self.splits(context, position)?;
         let stage = Stage {
-            reads: position.reads.map(|pieces| pieces.stage()),
+            reads: Vec::from_iter(position.reads.map(|pieces| pieces.stage())),
+            sized_by: SizedBy::ChunkSize,
             inputs_hash: splits
                 .iter()
                 .fold(position.round.key, |inputs_hash, key| checksum(inputs_hash, key)),
@@ -150,100 +99,97 @@ impl Stages {
         Ok((stage, splits))
     }
 
-    pub fn map(&self, context: &PlanContext, position: Position<'_>) -> Result<Stage> {
+    pub fn map(&self, context: &PlanContext, position: Position<'_>) -> Result<(Stage, Detail)> {
         let (stage, splits) = self.over_chunks(MAP, context, &position)?;
         let detail = Detail::Map { round: position.round, source: position.source, splits };
-        Ok(self.detailed(Stage { may_skip: true, ..stage }, detail))
+        Ok((Stage { may_skip: true, is_main: true, ..stage }, detail))
     }
 
     /// The partitions from the largest down, which is the order of the reducers' units.
     pub fn order(&self, context: &PlanContext, round: Round, mapped: &Pieces) -> Result<Vec<u32>> {
-        let inputs_hash = digest(mapped.all());
-        if let Some((_, order)) = round.released(&context.scratch).filter(|(known, _)| *known == inputs_hash)
-        {
-            return Ok(order);
-        }
-        if let Some(order) = lock(&self.orders).get(&inputs_hash) {
+        let digest = mapped.digest();
+        if let Some(order) = lock(&self.orders).get(&digest) {
             return Ok(order.clone());
         }
-        let mut sizes = vec![0; self.pipeline.reducers as usize];
-        let mut add = |unit| {
-            mapped.index(unit).map(|blocks| {
-                for block in blocks {
-                    sizes
-                        .get_mut(block.partition as usize)
-                        .into_iter()
-                        .for_each(|size| *size += block.length);
-                }
-            })
+        let noted = notes::read_value::<(u64, Vec<u32>)>(&round.order_path(&context.scratch))?;
+        let order = match noted.filter(|(noted_for, _)| *noted_for == digest) {
+            Some((_, order)) => order,
+            // Version 1 noted no order for a round that it kept only the output of. Any order will do for that.
+            None if version_1::began(&context.scratch) && round.has_checkpoint(&context.scratch) => {
+                return Ok((0..self.pipeline.reducers).collect());
+            }
+            None => self.order_by_size(mapped)?,
         };
-        if self.pipeline.reducers > 1 {
-            Error::collect_damage((0..mapped.all().len() as Unit).map(&mut add))?;
-        }
-        let mut order: Vec<u32> = (0..self.pipeline.reducers).collect();
-        order.sort_by_key(|&partition| std::cmp::Reverse(sizes[partition as usize]));
-        lock(&self.orders).insert(inputs_hash, order.clone());
+        lock(&self.orders).insert(digest, order.clone());
         Ok(order)
     }
 
-    pub fn reduce(&self, context: &PlanContext, round: Round, mapped: &Arc<Pieces>) -> Result<Stage> {
-        let order = if round.is_spent {
-            (0..self.pipeline.reducers).collect()
-        } else {
-            self.order(context, round, mapped)?
+    fn order_by_size(&self, mapped: &Pieces) -> Result<Vec<u32>> {
+        let mut sizes = vec![0; self.pipeline.reducers as usize];
+        let add = |unit| {
+            for block in mapped.index(unit)? {
+                sizes.get_mut(block.partition as usize).into_iter().for_each(|size| *size += block.length);
+            }
+            Ok(())
         };
-        let mut stage = Stage {
-            reads: Some(mapped.stage()),
-            inputs_hash: digest(mapped.all()),
+        if self.pipeline.reducers > 1 {
+            Error::collect_damage((0..mapped.count()).map(add))?;
+        }
+        let mut order: Vec<u32> = (0..self.pipeline.reducers).collect();
+        order.sort_by_key(|&partition| std::cmp::Reverse(sizes[partition as usize]));
+        Ok(order)
+    }
+
+    /// A later master needs the order too, and cannot work it out once the mapped pieces are released.
+    pub fn note_order(&self, context: &PlanContext, round: Round, mapped: &Pieces) -> Result<()> {
+        let order = self.order(context, round, mapped)?;
+        notes::write_value(&round.order_path(&context.scratch), &(mapped.digest(), order))
+    }
+
+    pub fn reduce(
+        &self,
+        context: &PlanContext,
+        round: Round,
+        mapped: &Arc<Pieces>,
+    ) -> Result<(Stage, Detail)> {
+        let order = self.order(context, round, mapped)?;
+        let stage = Stage {
+            role: Role::LargestFirst,
+            reads: vec![mapped.stage()],
+            // Two iterations may shuffle the same records and reduce them differently.
+            inputs_hash: mapped.digest() ^ round.key,
+            sized_by: SizedBy::Reducers,
             ..Stage::new(REDUCE, order.len() as u64, mapped.size())
         };
-        // Two iterations may shuffle the same records and reduce them differently.
-        (stage.role, stage.inputs_hash) = (Role::LargestFirst, stage.inputs_hash ^ round.key);
-        let cutter = lock(&self.cutter).clone();
-        let repeated_headers = match self.pipeline.joining.as_ref().zip(cutter) {
+        let repeated_headers = match self.pipeline.joining.as_ref().zip(self.cutting.cutter()) {
             Some((joining, cutter)) => remembered(&context.scratch, (&self.spec, mapped), || {
                 joining.repeated_headers(mapped, &cutter)
             })?,
             None => UnitSet::default(),
         };
-        Ok(self.detailed(stage, Detail::Reduce { round, order, repeated_headers }))
+        Ok((stage, Detail::Reduce { round, order, repeated_headers }))
     }
 
-    /// The round's output, if the job wants another iteration. That alone is then kept of the round.
-    pub fn repeat(
+    /// The round's output, if the job wants another iteration. It is then saved, and is all that is kept of the round.
+    pub fn output_to_iterate_on(
         &self,
         context: &PlanContext,
         round: Round,
         [mapped, reduced]: [&Arc<Pieces>; 2],
     ) -> Result<Option<Vec<u8>>> {
-        let Some(steps) = self.steps(context, round)? else { return Ok(None) };
+        let Some(course) = &self.pipeline.course else { return Ok(None) };
+        if let Some(output) = round.checkpoint(&context.scratch)? {
+            return Ok(Some(output));
+        }
         let order = self.order(context, round, mapped)?;
-        if !steps.again(&mut assemble::Joined::new(reduced, &order))? {
+        let steps = course.steps(&self.spec.inputs, round.start(&context.scratch)?)?;
+        if !steps.again(&mut Joined::new(reduced, &order))? {
             return Ok(None);
         }
         let mut output = Vec::new();
-        assemble::Joined::new(reduced, &order).read_to_end(&mut output).doing("read", "a round's output")?;
-        round.save(&context.scratch, &output, context.options.flushes_everything())?;
-        mapped.release();
-        reduced.release();
+        Joined::new(reduced, &order).read_to_end(&mut output).doing("read", "a round's output")?;
+        round.save_checkpoint(&context.scratch, &output, context.options.flushes_everything())?;
         Ok(Some(output))
-    }
-
-    /// Gives back the shuffle's disk and page cache before the output needs as much again.
-    pub fn release_shuffle(
-        &self,
-        context: &PlanContext,
-        round: Round,
-        mapped: &Arc<Pieces>,
-        order: &[u32],
-    ) -> Result<()> {
-        if may_drop_pieces(context) {
-            round.mark_released(&context.scratch, digest(mapped.all()), order)?;
-            let mapped = mapped.clone();
-            // Beside the assembly, since it waits for whatever the disk has begun to write.
-            drop(std::thread::Builder::new().spawn(move || mapped.release()));
-        }
-        Ok(())
     }
 
     pub fn sum(
@@ -251,9 +197,12 @@ impl Stages {
         context: &PlanContext,
         position: Position<'_>,
         records: SortedRecords,
-    ) -> Result<Stage> {
+    ) -> Result<(Stage, Detail)> {
         let (stage, splits) = self.over_chunks(VERIFY, context, &position)?;
-        Ok(self.detailed(stage, Detail::Sum { records, source: position.source, splits }))
+        Ok((
+            Stage { sized_by: SizedBy::Nothing, ..stage },
+            Detail::Sum { records, source: position.source, splits },
+        ))
     }
 
     pub fn check(
@@ -262,9 +211,9 @@ impl Stages {
         position: &Position<'_>,
         (records, summed): (SortedRecords, &Arc<Pieces>),
         [mapped, reduced]: [&Arc<Pieces>; 2],
-    ) -> Result<Stage> {
+    ) -> Result<(Stage, Detail)> {
         let mut sums = vec![Sum::default(); self.pipeline.reducers as usize];
-        Error::collect_damage((0..summed.all().len() as Unit).map(|unit| {
+        Error::collect_damage((0..summed.count()).map(|unit| {
             let piece = summed.partition(unit, 0)?;
             let mut own = vec![Sum::default(); piece.size() as usize / size_of::<Sum>()];
             piece.read_exact_at(bytemuck::cast_slice_mut(&mut own), 0)?;
@@ -273,7 +222,7 @@ impl Stages {
         }))?;
         let (order, splits) = (self.order(context, position.round, mapped)?, self.splits(context, position)?);
         let stage = Stage::new(VERIFY, order.len() as u64, reduced.size());
-        let stage = Stage { role: Role::Check, reads: Some(reduced.stage()), ..stage };
-        Ok(self.detailed(stage, Detail::Check { records, order, splits, sums }))
+        let stage = Stage { role: Role::Check, reads: vec![reduced.stage()], ..stage };
+        Ok((stage, Detail::Check { records, order, splits, sums }))
     }
 }

@@ -2,22 +2,18 @@
 
 use std::io::Write;
 
-use marla_common::piece::Piece;
+use marla_common::unit_result::UnitResult;
 use marla_common::{Error, IoContext, Result};
 use marla_job_traits::{Execute, Produced, StageContext, UnitContext};
 use marla_storage::fs;
 use marla_storage::input::ReadAt;
 use marla_storage::placement::{FRAME, frame_checksum, identity};
 
-use super::Detail;
+use super::replicas::Detail;
 
-struct Copier {
-    stage: StageContext,
-    detail: Detail,
-}
-
-pub fn executor(stage: StageContext) -> Result<Box<dyn Execute>> {
-    Ok(Box::new(Copier { detail: stage.manifest.stage.detail()?, stage }))
+pub struct Copier {
+    pub stage: StageContext,
+    pub detail: Detail,
 }
 
 impl Execute for Copier {
@@ -50,6 +46,6 @@ impl Execute for Copier {
             if error.kind == marla_common::ErrorKind::Stopped { Error::failed(error.message) } else { error }
         };
         copy().inspect_err(|_| fs::discard(&path)).map_err(as_own)?;
-        Ok(Produced::new(Piece::in_place(identity), end - start))
+        Ok(Produced::new(UnitResult::in_place(identity), end - start))
     }
 }

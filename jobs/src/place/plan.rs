@@ -5,14 +5,14 @@ use std::sync::OnceLock;
 
 use marla_common::stage::{Role, Stage};
 use marla_common::{Error, Result, Unit, checksum};
-use marla_job_traits::{Plan, PlanContext, Step};
+use marla_job_traits::{Plan, PlanContext, Staged, Step};
 use marla_scheduler::actcap::ring::Ring;
 use marla_storage::fs;
 use marla_storage::input::InputFile;
 use marla_storage::piece::Pieces;
 use marla_storage::placement::{PlacedFile, Placement, identity};
 
-use super::{Detail, Replica, Rule};
+use super::replicas::{Detail, Replica, Rule};
 
 const STAGED: &str = "output";
 
@@ -66,15 +66,9 @@ impl PlacePlan {
         Ok(Detail { placement, replicas })
     }
 
-    fn replica(&self, unit: Unit) -> Option<(&InputFile, u64, &str)> {
-        let detail = self.detail.get()?;
-        let (input, block, node) = detail.replicas[unit as usize];
-        Some((&self.inputs[input], block, &detail.placement.nodes[node as usize]))
-    }
-
     /// Lists the copies that were really made.
     fn result(&self, detail: &Detail, copied: &Pieces) -> Result<Placement> {
-        let made = detail.replicas.iter().zip(copied.all()).filter(|(_, piece)| !piece.is_missing());
+        let made = detail.replicas.iter().zip(copied.all()).filter(|(_, kept)| !kept.is_left_out());
         let mut files: std::collections::BTreeMap<usize, PlacedFile> = Default::default();
         for (&(input, block, node), _) in made {
             let file = &self.inputs[input];
@@ -95,44 +89,40 @@ impl PlacePlan {
 }
 
 impl Plan for PlacePlan {
-    fn next(&self, context: &PlanContext) -> Result<Step> {
+    type Stage = Detail;
+    type End = Staged;
+
+    fn next(&self, context: &PlanContext) -> Result<Step<Detail>> {
         if let Some((copied, detail)) = context.finished.first().zip(self.detail.get()) {
             fs::save(
                 &context.staging.join(STAGED),
                 &serde_json::to_vec(&self.result(detail, copied)?).unwrap_or_default(),
             )?;
-            return Ok(Step::Commit(STAGED.into()));
+            return Ok(Step::Done(Staged(STAGED.into())));
         }
         let assigned = self.assign(context)?;
         let detail = self.detail.get_or_init(|| assigned);
         let size = |&(input, block, _): &Replica| {
             (self.inputs[input].size() - block * self.kept.block_size).min(self.kept.block_size)
         };
-        let stage = Stage::new("copy", detail.replicas.len() as u64, detail.replicas.iter().map(size).sum())
-            .with_detail(detail);
-        Ok(Step::Run(Stage {
-            role: Role::Pinned,
-            inputs_hash: checksum(0, stage.detail.to_string().as_bytes()),
-            ..stage
-        }))
+        let stage = Stage::new("copy", detail.replicas.len() as u64, detail.replicas.iter().map(size).sum());
+        // By way of a JSON value, whose keys are sorted: journals depend on this hash.
+        let inputs_hash = checksum(0, serde_json::json!(detail).to_string().as_bytes());
+        Ok(Step::Run(Stage { role: Role::Pinned, inputs_hash, ..stage }, detail.clone()))
     }
 
     /// The master cannot see a node's disk. Whoever reads a copy checks it.
-    fn is_sound(&self, _: &PlanContext, _: &Stage, _: Unit, _: &Pieces) -> bool {
+    fn is_sound(&self, _: &PlanContext, _: &Detail, _: Unit, _: &Pieces) -> bool {
         true
     }
 
-    fn describe(&self, _: &Stage, unit: Unit) -> String {
-        self.replica(unit)
-            .map(|(file, block, node)| format!("block {block} of {} for {node}", file.path))
-            .unwrap_or_default()
+    fn describe(&self, detail: &Detail, unit: Unit) -> String {
+        let (input, block, node) = detail.replicas[unit as usize];
+        format!("block {block} of {} for {}", self.inputs[input].path, detail.placement.nodes[node as usize])
     }
 
-    fn pin(&self, _: &Stage, unit: Unit) -> Option<String> {
-        self.replica(unit).map(|(.., node)| node.to_owned())
-    }
-
-    fn needs_nodes(&self) -> bool {
-        true
+    fn pin(&self, detail: &Detail, unit: Unit) -> Option<String> {
+        let (.., node) = detail.replicas[unit as usize];
+        Some(detail.placement.nodes[node as usize].clone())
     }
 }

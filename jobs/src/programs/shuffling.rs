@@ -9,7 +9,7 @@ use marla_common::Result;
 use marla_shuffle::{Records, Sink, Sorter, Spill, Ties, merge};
 
 use super::Consume;
-use crate::pipeline::lines::Lines;
+use crate::lines::Lines;
 use crate::pipeline::{Work, memory_per_core};
 
 /// How a job turns lines into records and back. `stream` and Hadoop Streaming differ in this.

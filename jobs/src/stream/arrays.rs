@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use marla_common::{Error, ErrorKind, Result, Unit};
+use marla_common::{Error, ErrorKind, Result};
 use marla_splitter::npy::{Header, shape_text};
 use marla_storage::input::ReadAt;
 use marla_storage::piece::Pieces;
 
 use super::output_check::cannot_join;
-use crate::pipeline::Trim;
+use crate::assemble::Trim;
 
 fn header_of(output: &dyn ReadAt) -> Result<Header> {
     let header = Header::read_single_array(output, "a run's output").map_err(|error| match error.kind {
@@ -42,7 +42,7 @@ pub fn in_c_order(file: &Vec<u8>) -> Result<Vec<u8>> {
 }
 
 pub fn trim(pieces: &Arc<Pieces>) -> Result<Trim> {
-    let headers = Error::collect_damage((0..pieces.all().len() as Unit).map(|unit| {
+    let headers = Error::collect_damage((0..pieces.count()).map(|unit| {
         let output = pieces.partition(unit, 0)?;
         (output.size() > 0).then(|| header_of(&output)).transpose()
     }))?;

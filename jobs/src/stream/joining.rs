@@ -4,17 +4,21 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::sync::Arc;
 
+use marla_common::threads::map_on_threads;
 use marla_common::{Error, IoContext, Result, Unit, UnitSet};
 use marla_splitter::npy::MAGIC;
 use marla_splitter::{Cutter, Heading, Slice};
 use marla_storage::input::ReadAt;
 use marla_storage::piece::Pieces;
+use marla_storage::spec::Output;
 
 use super::header::{HeaderOptions, HeaderSearch, Seen};
+use super::options::Options;
 use super::output_check::{CHECKED_BYTES, check_start};
 use super::probe::Probe;
 use super::{arrays, verdict};
-use crate::pipeline::{Joining, Trim};
+use crate::assemble::Trim;
+use crate::pipeline::Joining;
 
 /// The partition of a chunk's piece that is for the master. Without reducers it is the `Probe`, in the first chunk with
 /// that header. With reducers, whose mappers' output is not kept as it was printed, it is each chunk's `Seen`.
@@ -30,6 +34,12 @@ pub struct Join {
 }
 
 impl Join {
+    pub fn new(Options { settings, joining, .. }: &Options, output: &Output) -> Self {
+        let lines = joining.as_ref().map(|joining| joining.output_header);
+        let options = HeaderOptions { lines, prefix: settings.header_prefix.clone() };
+        Self { options, reducers: settings.reducers.unwrap_or(0), is_folder: output.is_folder }
+    }
+
     pub fn is_stated(&self) -> bool {
         self.options.lines.is_some() || self.options.prefix.is_some()
     }
@@ -76,7 +86,7 @@ impl Join {
         let probes =
             Error::collect_damage(firsts.map(|unit| Ok((unit, Probe::from_bytes(&note(pieces, unit)?)))))?;
         let probes: HashMap<_, _> = probes.into_iter().collect();
-        let looks = for_each_unit(cutter.chunks(), |unit| {
+        let looks = for_each_unit(0..cutter.chunks(), |unit| {
             let heading = cutter.heading(unit);
             let probe = heading.and_then(|heading| probes.get(&heading.first_chunk)?.as_ref());
             // Under --keep-going the first chunk may have been left out, and its probe with it.
@@ -102,27 +112,20 @@ fn start_of(bytes: &dyn ReadAt, most: usize) -> Result<Vec<u8>> {
     bytes.read_exact_at(&mut start, 0).map(|()| start)
 }
 
-fn for_each_unit<T: Send>(count: u64, read: impl Fn(Unit) -> Result<T> + Sync) -> Result<Vec<T>> {
-    let (units, read): (Vec<Unit>, _) = ((0..count).collect(), &read);
-    std::thread::scope(|scope| {
-        let shares = units.chunks(units.len().div_ceil(READS_AT_ONCE).max(1));
-        let threads: Vec<_> = shares
-            .map(|share| scope.spawn(move || share.iter().copied().map(read).collect::<Vec<_>>()))
-            .collect();
-        let results = threads
-            .into_iter()
-            .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        Error::collect_damage(results)
-    })
+fn for_each_unit<T: Send>(
+    units: impl Iterator<Item = Unit>,
+    read: impl Fn(Unit) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    Error::collect_damage(map_on_threads(&Vec::from_iter(units), READS_AT_ONCE, |&unit| read(unit)))
 }
 
 impl Joining for Join {
     fn trim(&self, pieces: &Arc<Pieces>, cutter: Option<&Cutter>) -> Result<Option<Trim>> {
-        let filled = (0..).zip(pieces.all()).filter(|(_, piece)| piece.size > 0);
+        let filled = (0..).zip(pieces.all()).filter(|(_, kept)| kept.piece().size > 0);
         let starts = filled.map(|(unit, _)| start_of(&pieces.partition(unit, 0)?, CHECKED_BYTES));
         let mut starts = starts.filter(|start| start.as_ref().map_or(true, |start| !start.is_empty()));
         if let Some(start) =
-            self.checks_outputs(pieces.all().len() as u64).then(|| starts.next()).flatten().transpose()?
+            self.checks_outputs(pieces.count()).then(|| starts.next()).flatten().transpose()?
         {
             check_start(&start, None)?;
             if start.starts_with(MAGIC) {
@@ -137,9 +140,9 @@ impl Joining for Join {
     }
 
     fn repeated_headers(&self, mapped: &Arc<Pieces>, cutter: &Cutter) -> Result<UnitSet> {
-        let outputs = for_each_unit(cutter.chunks(), |unit| {
-            let note = if self.seeks_header(cutter.heading(unit)) { note(mapped, unit)? } else { Vec::new() };
-            Ok(serde_json::from_slice(&note).ok().map(|seen| (unit, seen)))
+        let headed = (0..cutter.chunks()).filter(|&unit| self.seeks_header(cutter.heading(unit)));
+        let outputs = for_each_unit(headed, |unit| {
+            Ok(serde_json::from_slice(&note(mapped, unit)?).ok().map(|seen| (unit, seen)))
         })?;
         verdict::repeated_headers(&Vec::from_iter(outputs.into_iter().flatten()), cutter, self.is_stated())
     }

@@ -3,13 +3,14 @@
 mod arrays;
 mod header;
 mod joining;
+mod kind;
+mod options;
 mod output_check;
 mod prepare;
 mod probe;
 mod steps;
 mod verdict;
 
-pub use prepare::{Commands, Request, Settings, prepare};
-pub use steps::executor;
-
-pub const KIND: &str = "stream";
+pub use kind::Stream;
+pub use options::{Commands, Settings};
+pub use prepare::{Request, prepare};

@@ -2,61 +2,24 @@
 
 use std::path::PathBuf;
 
-use marla_common::stage::{from_value, to_value};
 use marla_common::text::OsText;
 use marla_common::{Error, Result};
+use marla_job_traits::{JobKind, Prepared};
 use marla_splitter::{Format, Reading, Selection, default_chunk_size, find_inputs};
-use marla_storage::spec::{JobSpec, Output};
-use serde::{Deserialize, Serialize};
+use marla_storage::spec::Output;
 
-use super::KIND;
-use super::header::HeaderOptions;
 use super::joining::Join;
-use crate::Prepared;
+use super::kind::Stream;
+use super::options::{Commands, JoiningOptions, Options, Settings};
 use crate::pipeline::Pipeline;
 use crate::programs::Programs;
-
-#[derive(Serialize, Deserialize)]
-pub struct Commands {
-    pub mapper: OsText,
-    pub combiner: Option<OsText>,
-    pub reducer: Option<OsText>,
-}
-
-/// The options that shape the job's units. `prepare` fills in the chunk size and the reducers.
-#[derive(Serialize, Deserialize)]
-pub struct Settings {
-    pub format: Option<Format>,
-    pub chunk_size: Option<u64>,
-    pub chunk_records: Option<u64>,
-    pub no_header: bool,
-    pub header_lines: Option<u64>,
-    pub delimiter: Option<OsText>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub paired: bool,
-    pub reducers: Option<u32>,
-    pub header_prefix: Option<OsText>,
-}
+use crate::version_1::SpoilsUnfinished;
 
 pub struct Request {
     pub inputs: Vec<PathBuf>,
     pub commands: Commands,
     pub settings: Settings,
     pub output_header: Option<u64>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct JoiningOptions {
-    output_header: u64,
-}
-
-impl Join {
-    pub fn of(job: &JobSpec) -> Result<Self> {
-        let Settings { reducers, header_prefix: prefix, .. } = job.settings()?;
-        let lines = from_value::<Option<JoiningOptions>>(&job.joining)?.map(|options| options.output_header);
-        let (options, reducers) = (HeaderOptions { lines, prefix }, reducers.unwrap_or(0));
-        Ok(Self { options, reducers, is_folder: job.output.is_folder })
-    }
 }
 
 /// As in `--mapper python3 map.py`.
@@ -120,16 +83,16 @@ pub fn prepare(request: Request, output: Output, runs_here: bool) -> Result<Prep
         is_for_hadoop: false,
     };
     let reducers = *settings.reducers.get_or_insert(commands.reducer.is_some().into());
-    let joining = to_value(&output_header.map(|output_header| JoiningOptions { output_header }));
-    let spec = JobSpec::new(KIND, std::mem::take(&mut found.files), &settings, output);
-    let spec = JobSpec { commands: to_value(&commands), joining, ..spec };
+    let joining = output_header.map(|output_header| JoiningOptions { output_header });
+    let options = Options { settings, commands, joining };
+    let spec = Stream.spec(&options, std::mem::take(&mut found.files), output);
     let pipeline = Pipeline {
-        joining: Some(Box::new(Join::of(&spec)?)),
-        first_release_doubt: has_escaped_echo
-            .then_some("ran the commands under sh, whose echo differs from that of bash"),
+        joining: Some(Box::new(Join::new(&options, &spec.output))),
+        version_1_fault: has_escaped_echo
+            .then_some(SpoilsUnfinished("ran the commands under sh, whose echo differs from that of bash")),
         ..Pipeline::new(reading, reducers, &found)
     };
-    pipeline.prepare(spec, programs.into_roots())
+    pipeline.prepare(&Stream, spec, programs.into_roots())
 }
 
 fn has_echo_with_backslash(command: &OsText) -> bool {

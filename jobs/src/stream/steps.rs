@@ -6,22 +6,22 @@ use std::sync::Arc;
 
 use marla_common::counters::Counters;
 use marla_common::{IoContext, Result, checksum};
-use marla_job_traits::{Execute, StageContext};
 use marla_shuffle::{Leading, Merge, Records, Sink};
 use marla_splitter::{Chunk, Origin};
 use marla_storage::fs;
 use marla_storage::piece::PieceWriter;
+use marla_storage::spec::Output;
 
-use super::Commands;
 use super::header::HeaderSearch;
 use super::joining::{Join, NOTE};
+use super::options::{Commands, Options};
 use super::output_check::OutputCheck;
 use super::probe::{Probe, Probes};
-use crate::pipeline::lines::Lines;
-use crate::pipeline::{self, Steps, Work};
+use crate::lines::Lines;
+use crate::pipeline::{Steps, Work};
 use crate::programs::{Consume, Dialect, Feed, Map, Run, Script, Shuffling, Stdin};
 
-struct Stream {
+pub struct StreamSteps {
     mapper: Script,
     combiner: Option<Script>,
     reducer: Option<Script>,
@@ -30,23 +30,22 @@ struct Stream {
     shuffling: Shuffling,
 }
 
-pub fn executor(context: StageContext) -> Result<Box<dyn Execute>> {
-    pipeline::executor(context, |stage, _| {
-        let job = &stage.manifest.job;
-        let Commands { mapper, combiner, reducer } = job.commands()?;
-        Ok(Box::new(Stream {
-            mapper: Script::new(&mapper),
+impl StreamSteps {
+    pub fn new(options: &Options, output: &Output) -> Self {
+        let Commands { mapper, combiner, reducer } = &options.commands;
+        Self {
+            mapper: Script::new(mapper),
             combiner: combiner.as_ref().map(Script::new),
             reducer: reducer.as_ref().map(Script::new),
-            join: Join::of(job)?,
+            join: Join::new(options, output),
             probes: Probes::default(),
             shuffling: Shuffling::default(),
-        }))
-    })
+        }
+    }
 }
 
 /// The key is all before the first tab; the value is the rest, tab included.
-impl Dialect for Stream {
+impl Dialect for StreamSteps {
     fn lines(&self) -> Lines {
         Lines::default()
     }
@@ -81,7 +80,7 @@ impl Subject<'_> {
     }
 }
 
-impl Stream {
+impl StreamSteps {
     fn probe(&self, work: &Work<'_>, chunk: &mut Chunk, input: &OsStr) -> Result<Option<Arc<Probe>>> {
         let Some(heading) = chunk.heading.filter(|_| self.join.needs_probe(work.unit.unit, chunk.heading))
         else {
@@ -159,7 +158,7 @@ fn write_part(
     check.finish(&mut |bytes| piece.write(bytes))
 }
 
-impl Steps for Stream {
+impl Steps for StreamSteps {
     fn map(&self, work: &mut Work<'_>, mut chunk: Chunk, piece: &mut PieceWriter<'_>) -> Result<()> {
         let (manifest, heading) = (&work.stage.manifest, chunk.heading);
         let input = &manifest.job.inputs[chunk.input].path;

@@ -1,6 +1,6 @@
 //! A simulated job's stages, and what each unit computes and moves.
 
-use marla_common::stage::{MAP, REDUCE, Role};
+use marla_common::stage::{MAP, REDUCE, Role, SizedBy};
 use marla_common::{NodeId, StageIndex, Unit};
 use marla_scheduler::PlannedStage;
 
@@ -40,13 +40,23 @@ impl Scene<'_> {
                     .as_ref()
                     .map_or((homes, replicas), |blocks| (blocks.homes(), blocks.replicas()));
                 let (units, bytes) = (self.shape.units, self.shape.bytes);
-                PlannedStage { name: MAP.into(), units, bytes, homes, replicas, ..PlannedStage::default() }
+                PlannedStage {
+                    name: MAP.into(),
+                    units,
+                    bytes,
+                    is_main: true,
+                    sized_by: SizedBy::ChunkSize,
+                    homes,
+                    replicas,
+                    ..PlannedStage::default()
+                }
             }
             1 if self.shape.reducers > 0 => PlannedStage {
                 name: REDUCE.into(),
                 units: self.shape.reducers,
                 bytes: self.shuffled_bytes(),
                 role: Role::LargestFirst,
+                sized_by: SizedBy::Reducers,
                 ..PlannedStage::default()
             },
             _ => return None,

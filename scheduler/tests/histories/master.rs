@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use marla_common::piece::{Piece, digest};
 use marla_common::stage::{MAP, Role};
+use marla_common::unit_result::{KeptResult, digest};
 use marla_common::{Epoch, NodeId, StageIndex, Unit, UnitSet};
 use marla_scheduler::{Action, Event, PlanRequest, PlannedStage, Scheduler};
 use rand::Rng;
@@ -21,7 +21,7 @@ pub struct Master {
     /// Each connected worker's session.
     pub sessions: BTreeMap<usize, u64>,
     /// The first stage's pieces as each manifest lists them.
-    pub manifests: BTreeMap<u32, Vec<Piece>>,
+    pub manifests: BTreeMap<u32, Vec<KeptResult>>,
     pub bases: Vec<u64>,
     pub tick_due: Option<Duration>,
 }
@@ -31,7 +31,7 @@ pub struct JournalLine {
     inputs_hash: u64,
     unit: Unit,
     node: NodeId,
-    piece: Piece,
+    piece: KeptResult,
 }
 
 impl World {
@@ -123,9 +123,10 @@ impl World {
                 }
             }
             Action::Dismiss(node) => drop(master.sessions.remove(&node.index())),
-            Action::Keep { stage, node, finished } => {
+            Action::Keep { stage, node, attempt, finished } => {
                 for done in finished {
-                    let (inputs_hash, unit, piece) = (master.bases[stage.index()], done.unit, done.piece);
+                    let (inputs_hash, unit, piece) =
+                        (master.bases[stage.index()], done.unit, KeptResult { attempt, result: done.result });
                     self.oracle.on_kept(stage, unit, node, piece);
                     self.journal.push(JournalLine { stage, inputs_hash, unit, node, piece });
                 }
@@ -162,7 +163,7 @@ impl World {
             return;
         };
         for stage in (0..request.stage.0).map(StageIndex) {
-            for (unit, piece) in (0..).zip(master.scheduler.pieces(stage).iter()) {
+            for (unit, piece) in (0..).zip(master.scheduler.results(stage).iter()) {
                 let expected = self.oracle.kept.get(&(stage, unit));
                 assert!(
                     expected.map_or(self.oracle.skipped.contains(&(stage, unit)), |kept| kept == piece),
@@ -171,7 +172,7 @@ impl World {
             }
         }
         let first =
-            if request.stage.0 > 0 { master.scheduler.pieces(StageIndex(0)).to_vec() } else { Vec::new() };
+            if request.stage.0 > 0 { master.scheduler.results(StageIndex(0)).to_vec() } else { Vec::new() };
         let Some(&(role, units)) = self.scenario.stages.get(request.stage.index()) else {
             return self.commit(request, &first);
         };
@@ -189,7 +190,7 @@ impl World {
         let mut reused: BTreeMap<_, _> =
             self.journal.iter().filter(is_earlier).map(|line| (line.unit, (line.node, line.piece))).collect();
         reused.retain(|&unit, (_, piece)| {
-            is_new && (role != Role::Check || first[unit as usize].checksum == piece.checksum)
+            is_new && (role != Role::Check || first[unit as usize].checksum() == piece.checksum())
         });
         self.oracle.kept.extend(reused.iter().map(|(&unit, &(_, piece))| ((request.stage, unit), piece)));
         master.manifests.insert(request.serial, first);
@@ -209,15 +210,17 @@ impl World {
             inputs_hash,
             may_skip: request.stage.0 == 0,
             reused: reused.into_iter().map(|(unit, (node, piece))| (unit, node, piece)).collect(),
-            deaths: Vec::new(),
+            is_main: request.stage.0 == 0,
+            reads: Vec::from_iter((request.stage.0 > 0).then_some(StageIndex(0))),
             homes: lanes(0),
             replicas: if role == Role::Pinned { Vec::new() } else { lanes(1) },
+            ..PlannedStage::default()
         };
         self.feed(Event::Planned { request, stage });
     }
 
     /// As the checked copy does, sends back whatever is damaged.
-    fn commit(&mut self, request: PlanRequest, first: &[Piece]) {
+    fn commit(&mut self, request: PlanRequest, first: &[KeptResult]) {
         let damaged: Vec<Unit> = (0..)
             .zip(first)
             .filter(|(unit, piece)| self.damaged.contains(&(piece.attempt, *unit)))
@@ -227,8 +230,8 @@ impl World {
             self.oracle.rejected.extend(damaged.iter().map(|&unit| (first[unit as usize].attempt, unit)));
             return self.feed(Event::Damaged { request, stage: StageIndex(0), units: damaged });
         }
-        for (unit, piece) in (0..).zip(first).filter(|(_, piece)| !piece.is_missing()) {
-            assert_eq!(piece.checksum, truth(unit), "a wrong result was committed");
+        for (unit, piece) in (0..).zip(first).filter(|(_, piece)| !piece.is_left_out()) {
+            assert_eq!(piece.checksum(), truth(unit), "a wrong result was committed");
         }
         self.is_over = true;
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use marla_common::causes::{Departure, StrikeReason};
 use marla_common::events::{LogEvent, Outcome};
 use marla_common::options::{Rules, StrikeRule};
-use marla_common::piece::Piece;
+use marla_common::unit_result::KeptResult;
 use marla_common::{AttemptId, NodeId, StageIndex, Unit, UnitSet};
 use marla_scheduler::Strikes;
 
@@ -22,7 +22,7 @@ pub struct Oracle {
     pub rejected: BTreeSet<(AttemptId, Unit)>,
     /// The attempts in which a node wrote a bad piece or rejected a good one.
     pub misdeeds: BTreeMap<NodeId, BTreeSet<AttemptId>>,
-    pub kept: BTreeMap<Key, Piece>,
+    pub kept: BTreeMap<Key, KeptResult>,
     pub skipped: BTreeSet<Key>,
     pub strikes: BTreeMap<NodeId, u32>,
     /// What the journal has of them.
@@ -47,10 +47,10 @@ impl Oracle {
         }
     }
 
-    pub fn on_kept(&mut self, stage: StageIndex, unit: Unit, node: NodeId, piece: Piece) {
+    pub fn on_kept(&mut self, stage: StageIndex, unit: Unit, node: NodeId, piece: KeptResult) {
         assert_eq!(
             self.computed.get(&(piece.attempt, unit)),
-            Some(&piece.checksum),
+            Some(&piece.checksum()),
             "unit {unit} was never computed"
         );
         if let Some(earlier) = self.kept.insert((stage, unit), piece) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use marla_common::events::{LogEvent, Outcome};
 use marla_common::options::Rules;
 use marla_common::stage::MAP;
+use marla_common::unit_result::Piece;
 use marla_common::wire::{Finished, ROOM_FOR_RESULTS};
 use marla_common::{AttemptId, Epoch, Error, NodeId, Unit};
 use marla_scheduler::worker::{Instruction, SlotId, UnitOutcome, WorkerEvent, WorkerMachine};
@@ -140,7 +141,13 @@ impl<F: FnMut(Start) -> f64> Run<'_, F> {
                 Action::Wake(node) => self.pull_after(node.index(), LATENCY),
                 Action::Plan(request) if request.stage.0 == 0 => {
                     let (name, units) = (MAP.into(), self.job.units);
-                    let stage = PlannedStage { name, units, may_skip: true, ..PlannedStage::default() };
+                    let stage = PlannedStage {
+                        name,
+                        units,
+                        may_skip: true,
+                        is_main: true,
+                        ..PlannedStage::default()
+                    };
                     self.feed(Event::Planned { request, stage });
                 }
                 Action::Plan(_) => self.is_over = true,
@@ -199,7 +206,7 @@ impl<F: FnMut(Start) -> f64> Run<'_, F> {
         let outcome = if fails {
             UnitOutcome::Failed(Error::failed("it failed"))
         } else {
-            UnitOutcome::Finished(Finished { unit, ..Finished::default() })
+            UnitOutcome::Finished(Finished { unit, result: Piece::default().into(), ..Finished::default() })
         };
         self.feed_worker(place, WorkerEvent::UnitEnded { slot, outcome });
     }

@@ -1,7 +1,7 @@
 //! Carries out a worker machine's instructions in virtual time, and decides what becomes of each unit and flush.
 
-use marla_common::piece::Piece;
 use marla_common::stage::Role;
+use marla_common::unit_result::{Piece, UnitResult};
 use marla_common::wire::{Finished, Rejection};
 use marla_common::{AttemptId, Error, NodeId, StageIndex, Unit};
 use marla_scheduler::worker::{Instruction, SlotId, UnitOutcome, WorkerEvent};
@@ -88,7 +88,7 @@ impl World {
             .map(|(other, piece)| (other, piece.attempt));
         let damaged: Vec<_> =
             read.clone().filter(|&(other, by)| self.damaged.contains(&(by, other))).collect();
-        let is_wrong = checks && reads[unit as usize].checksum != truth(unit);
+        let is_wrong = checks && reads[unit as usize].checksum() != truth(unit);
         let lies = checks && defect == Defect::Lies && !is_wrong && damaged.is_empty();
         if lies || stage == first && matches!(defect, Defect::Errs | Defect::Damages) {
             self.oracle.misdeeds.entry(NodeId(worker as u32)).or_default().insert(attempt);
@@ -113,8 +113,9 @@ impl World {
         let checksum = truth(unit) + u64::from(stage == first && defect == Defect::Errs);
         self.oracle.computed.insert((attempt, unit), checksum);
         self.damaged.extend((stage == first && defect == Defect::Damages).then_some((attempt, unit)));
-        let piece = Piece { blocks: u64::from(!self.scenario.is_checked()), ..Piece::in_place(checksum) };
-        let done = Finished { unit, piece, bytes: 1, ..Finished::default() };
+        let piece = Piece { blocks: 1, checksum, ..Piece::default() };
+        let result = if self.scenario.is_checked() { UnitResult::in_place(checksum) } else { piece.into() };
+        let done = Finished { unit, result, bytes: 1, ..Finished::default() };
         if self.scenario.flushes { UnitOutcome::Unflushed(done) } else { UnitOutcome::Finished(done) }
     }
 }

@@ -7,16 +7,14 @@ use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use marla_common::options::{Quorum, Rules, RunOptions};
-use marla_common::stage::Stage;
 use marla_common::text::{OsText, size};
 use marla_common::wire::Hello;
 use marla_common::{Epoch, Error, Result, Unit, lock};
-use marla_job_traits::{Plan, PlanContext, Step};
+use marla_job_traits::{Execute, JobKind, Plan, PlanContext, Prepared, StageContext, Staged, Step, Supports};
 use marla_launch::{Launch, Workers};
 use marla_master::{Job, Master, Opened};
 use marla_storage::job_dir::JobDir;
-use marla_storage::piece::Pieces;
-use marla_storage::spec::{JobSpec, Output};
+use marla_storage::spec::{JobOptions, Output};
 
 use crate::commands::{block_on, signals};
 use crate::console;
@@ -27,21 +25,33 @@ use crate::run_options::EVERY_INTERFACE;
 /// Waits for more nodes than can come, and so is never asked for a stage.
 struct NoWork;
 
+impl JobKind for NoWork {
+    type Options = JobOptions;
+    type Stage = ();
+
+    fn name(&self) -> &'static str {
+        "doctor"
+    }
+
+    fn supports(&self) -> Supports {
+        Supports { planning_by_nodes: true, ..Supports::default() }
+    }
+
+    fn executor(&self, _: JobOptions, (): (), _: StageContext) -> Result<Box<dyn Execute>> {
+        Err(Error::failed("marla doctor has no work to run"))
+    }
+}
+
 impl Plan for NoWork {
-    fn next(&self, _: &PlanContext) -> Result<Step> {
+    type Stage = ();
+    type End = Staged;
+
+    fn next(&self, _: &PlanContext) -> Result<Step<()>> {
         Err(Error::failed("marla doctor has no work to give out"))
     }
 
-    fn is_sound(&self, _: &PlanContext, _: &Stage, _: Unit, _: &Pieces) -> bool {
-        false
-    }
-
-    fn describe(&self, stage: &Stage, _: Unit) -> String {
-        stage.name.clone()
-    }
-
-    fn needs_nodes(&self) -> bool {
-        true
+    fn describe(&self, (): &(), _: Unit) -> String {
+        self.name().into()
     }
 }
 
@@ -51,21 +61,15 @@ pub fn examine(
     listen: Option<SocketAddr>,
     patience: Duration,
 ) -> Result<Vec<Error>, Failure> {
+    let output = Output { path: OsText::new(trial.join("out")), is_folder: false };
     let job = Job {
-        spec: JobSpec::new(
-            "doctor",
-            Vec::new(),
-            &(),
-            Output { path: OsText::new(trial.join("out")), is_folder: false },
-        ),
+        prepared: Prepared::new(&NoWork, NoWork.spec(&JobOptions::default(), Vec::new(), output), NoWork),
         options: RunOptions {
             rules: Rules { quorum: Quorum::AtLeast(u32::MAX), wait: None, ..Rules::default() },
             listen: listen.or((!workers.are_local()).then_some(EVERY_INTERFACE)),
             ..RunOptions::default()
         },
         dir: JobDir::at(trial.join("job")),
-        plan: Box::new(NoWork),
-        roots: Default::default(),
         command: String::new(),
     };
     let (names, heard) = (workers.names(), Arc::new(Mutex::new(Vec::new())));

@@ -16,7 +16,7 @@ use marla_storage::machine;
 
 use crate::cli::Cli;
 use crate::config;
-use crate::run_options::{RunArgs, Traits};
+use crate::run_options::{RunArgs, Tolerance};
 
 pub struct Grammar {
     marla: std::cell::RefCell<clap::Command>,
@@ -76,7 +76,9 @@ impl CommandLine for Grammar {
     }
 
     fn resolve(&self, job: &str, flags: &[String]) -> Result<RunOptions> {
-        self.run_args(flags)?.resolve(Traits::of(job)).map(|(options, _)| options)
+        self.run_args(flags)?
+            .resolve(crate::jobs::supports(job), Tolerance::default())
+            .map(|(options, _)| options)
     }
 
     fn check(&self, arguments: &[String]) -> Result<()> {

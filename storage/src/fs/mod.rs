@@ -39,10 +39,9 @@ const VISIBILITY_PATIENCE: Duration = Duration::from_secs(75);
 const STALE_TRIES: u32 = 5;
 const OWNER_ONLY: u32 = 0o600;
 
-const EXT4: u32 = 0xEF53;
 /// The filesystems that are known to be local, by the number that `statfs` gives.
 const LOCAL: [u32; 7] = [
-    EXT4,        // and ext2 and ext3
+    0xEF53,      // ext2, ext3 and ext4
     0x5846_5342, // XFS
     0x9123_683E, // Btrfs
     0x0102_1994, // tmpfs
@@ -59,15 +58,6 @@ fn filesystem_type(path: &Path) -> Option<u32> {
 /// Whether `path` is on a filesystem not known to be local.
 pub fn is_networked(path: &Path) -> bool {
     !filesystem_type(path).is_some_and(|kind| LOCAL.contains(&kind))
-}
-
-/// Whether a hole in a file at `path` drops bytes that have yet to reach the disk. XFS, Btrfs and ext4 before
-/// Linux 6.15 write them first, which costs more than keeping them.
-pub fn punches_holes_cheaply(path: &Path) -> bool {
-    let system = rustix::system::uname();
-    let release = system.release().to_string_lossy();
-    let mut numbers = release.split(['.', '-']).map(|number| number.parse::<u32>().unwrap_or(0));
-    filesystem_type(path) == Some(EXT4) && [numbers.next(), numbers.next()] >= [Some(6), Some(15)]
 }
 
 /// Opens the folder that holds `path`, which makes an NFS client forget the names that it has cached for it.
@@ -233,8 +223,7 @@ pub fn link(from: &Path, to: &Path) -> io::Result<()> {
 pub fn refresh_times(path: &Path) {
     let now = rustix::fs::Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
     let times = rustix::fs::Timestamps { last_access: now, last_modification: now };
-    let files = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
-    for file in files.chain([path.to_owned()]) {
+    for file in walkdir::WalkDir::new(path).into_iter().flatten().map(walkdir::DirEntry::into_path) {
         let _ = rustix::fs::utimensat(rustix::fs::CWD, &file, &times, rustix::fs::AtFlags::empty());
     }
 }

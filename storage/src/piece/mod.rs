@@ -1,16 +1,18 @@
-//! Pieces, the results of units, and the one file per attempt that holds them.
+//! Pieces, and the one file for each attempt that holds them.
 //!
-//! Cores append checksummed blocks to their attempt's file. A piece is an index of its blocks, appended last.
+//! All the cores of an attempt append checksummed blocks to its file. When a unit ends, the index of its blocks is
+//! appended too, and the unit's `Piece` says where that index lies.
 
+mod packed;
 mod read;
 mod write;
 
 use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, Zeroable};
-use marla_common::piece::Piece;
 use marla_common::{AttemptId, checksum};
 
+pub use packed::{pack_results, unpack_results};
 pub use read::{PieceBytes, Pieces};
 pub use write::{AttemptFile, PieceWriter};
 
@@ -48,6 +50,8 @@ fn attempt_path(scratch: &Path, attempt: AttemptId) -> PathBuf {
 mod tests {
     use std::sync::Arc;
 
+    use marla_common::unit_result::KeptResult;
+
     use super::*;
     use marla_common::{Epoch, ErrorKind, StageIndex};
 
@@ -58,8 +62,8 @@ mod tests {
         let file = AttemptFile::new(scratch, attempt);
         let mut writer = PieceWriter::new(&file, false);
         bytes.chunks(step).for_each(|part| writer.write(part).unwrap());
-        let piece = Piece { attempt, ..writer.finish().unwrap() };
-        Arc::new(Pieces::new(StageIndex(0), scratch, Arc::new(vec![piece])))
+        let kept = KeptResult { attempt, result: writer.finish().unwrap().into() };
+        Arc::new(Pieces::new(StageIndex(0), scratch, Arc::new(vec![kept])))
     }
 
     #[test]
@@ -68,7 +72,7 @@ mod tests {
         let bytes: Vec<u8> = (0..700_000u32).map(|n| (n % 251) as u8).collect();
         let (small, large) =
             (store(scratch.path(), 1, &bytes, 999), store(scratch.path(), 2, &bytes, 600_000));
-        assert_eq!(small.all()[0].checksum, large.all()[0].checksum);
+        assert_eq!(small.all()[0].checksum(), large.all()[0].checksum());
         for range in [0..700_000, 262_143..262_145, 5..5, 300_000..700_000] {
             let mut read = vec![0; range.len()];
             small.partition(0, 0).unwrap().read_exact_at(&mut read, range.start as u64).unwrap();

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use std::sync::{Arc, Mutex};
 
+use marla_common::unit_result::Piece;
 use marla_common::{AttemptId, Result, lock};
 
-use super::{Block, Piece, attempt_path, index_checksum};
+use super::{Block, attempt_path, index_checksum};
 use crate::fs::SharedFile;
 
 const STREAM_BLOCK: usize = 256 << 10;
@@ -36,7 +37,7 @@ impl AttemptFile {
             }
         };
         let offset = {
-            // A full block gets pages of its own, which can be given back whole.
+            // A full block gets pages of its own, so that neither its writer nor its readers touch a page twice.
             let alignment = if bytes.len() == STREAM_BLOCK { STREAM_BLOCK as u64 } else { 1 };
             let mut end = lock(&self.end);
             let offset = end.next_multiple_of(alignment);
@@ -57,7 +58,7 @@ pub struct PieceWriter<'a> {
     file: &'a AttemptFile,
     /// The `corrupt` fault: a byte changes between the checksum and the disk.
     corrupts: bool,
-    /// With it, the byte changes before the checksum, so that only `--verify` can tell.
+    /// Makes that fault change the byte before the checksum is taken, so that only `--verify` can tell.
     pub hides_corruption: bool,
     blocks: Vec<Block>,
     pending: Vec<u8>,
@@ -151,7 +152,6 @@ impl<'a> PieceWriter<'a> {
         self.write_batch()?;
         let index = bytemuck::cast_slice(&self.blocks);
         Ok(Piece {
-            attempt: AttemptId::default(),
             index_offset: if index.is_empty() { 0 } else { self.file.append(index)? },
             blocks: self.blocks.len() as u64,
             size: self.blocks.iter().map(|block| block.length).sum(),

@@ -211,7 +211,7 @@ impl<'a> World<'a> {
                 | Action::RememberDeaths { .. }
                 | Action::NameLongRun { .. } => {}
                 Action::Dismiss(node) => self.end_session(node, NodeState::Dismissed),
-                Action::Keep { stage: MAP_STAGE, node, finished } => {
+                Action::Keep { stage: MAP_STAGE, node, finished, .. } => {
                     let Some(blocks) = &self.scene.blocks else { continue };
                     for unit in finished.iter().map(|done| done.unit) {
                         let owner = (!blocks.is_at(unit, node)).then(|| blocks.holders[unit as usize][0]);

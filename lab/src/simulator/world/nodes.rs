@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use marla_common::events::LogEvent;
 use marla_common::fault::FaultKind;
+use marla_common::unit_result::Piece;
 use marla_common::wire::{self, Finished};
 use marla_common::{AttemptId, Error, NodeId, Unit};
 use marla_scheduler::Event;
@@ -139,7 +140,12 @@ impl World<'_> {
         let Some(&AttemptModel { stage, .. }) = node.attempts.iter().find(|held| held.id == attempt) else {
             return;
         };
-        let done = Finished { unit, bytes: self.scene.work_of(stage, unit), ..Finished::default() };
+        let done = Finished {
+            unit,
+            result: Piece::default().into(),
+            bytes: self.scene.work_of(stage, unit),
+            ..Finished::default()
+        };
         node.machine.handle(self.now, WorkerEvent::UnitEnded { slot, outcome: UnitOutcome::Finished(done) });
         self.mapped_units += u64::from(stage == MAP_STAGE);
         let progress = self.moment().progress;

@@ -1,33 +1,25 @@
 //! The jobs that are written on the public API, marla's own and the program's, as subcommands of `marla run`.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
 
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Subcommand, value_parser};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use marla_common::{Error, Result};
 use marla_jobs::api::{Definition, Job, Parameter, ParameterKind, Request};
-use marla_jobs::{MOST_REDUCERS, OTHER_KINDS, puma};
+use marla_jobs::{MOST_REDUCERS, puma};
 
+use super::entry::{Entry, RunSubcommand, Start};
+use super::shared_args::ChunkArg;
 use crate::commands::run::run_job;
-use crate::exit::Failure;
-use crate::jobs::ChunkArg;
-use crate::run_options::{OutputArg, RunArgs, Traits};
+use crate::run_options::{OutputArg, RunArgs, Tolerance};
 
-/// Static, because clap builds a grammar from types alone.
-static REGISTERED: OnceLock<Vec<Definition>> = OnceLock::new();
-
-pub fn all() -> &'static [Definition] {
-    REGISTERED.get_or_init(|| puma::jobs().map(Definition::of).into())
-}
-
-/// A program's job replaces a PUMA job of its name, so that no later job of marla's can break the program.
-pub fn register(extra: Vec<Job>) -> Result<()> {
+/// The program's own jobs, and then the PUMA jobs. One of the program's replaces a PUMA job of its name, so that no
+/// later job of marla's can break the program.
+pub fn entries(extra: Vec<Job>, built_in: &[Entry]) -> Result<Vec<Entry>> {
     let mut jobs: Vec<Definition> = Vec::new();
     for job in extra.into_iter().map(Definition::of) {
-        let is_taken = OTHER_KINDS.contains(&job.name)
-            || job.name == "help"
-            || jobs.iter().any(|other| other.name == job.name);
-        check_name("job", job.name, is_taken)?;
+        let mut names =
+            built_in.iter().map(Entry::name).chain(jobs.iter().map(|other| other.name)).chain(["help"]);
+        check_name("job", job.name, names.any(|name| name == job.name))?;
         for (place, Parameter { name, .. }) in job.parameters.iter().enumerate() {
             let is_repeated = job.parameters[..place].iter().any(|other| other.name == *name);
             let is_taken = is_repeated || ["help", "output", "reducers", "config"].contains(name);
@@ -37,8 +29,14 @@ pub fn register(extra: Vec<Job>) -> Result<()> {
     }
     let own = puma::jobs().map(Definition::of).into_iter();
     let own: Vec<_> = own.filter(|own| jobs.iter().all(|job| job.name != own.name)).collect();
-    jobs.extend(own);
-    REGISTERED.set(jobs).map_err(|_| Error::invalid("marla::main may be called only once"))
+    Ok(jobs.into_iter().chain(own).map(entry).collect())
+}
+
+fn entry(job: Definition) -> Entry {
+    let [for_grammar, for_parsing] = [job.clone(), job.clone()];
+    let grammar = Box::new(move || grammar(&for_grammar));
+    let parse = Box::new(move |matches: &ArgMatches| parse(for_parsing.clone(), matches));
+    Entry { kind: Box::new(job), under_run: Some(RunSubcommand { grammar, parse }) }
 }
 
 fn check_name(noun: &str, name: &str, is_taken: bool) -> Result<()> {
@@ -71,14 +69,7 @@ struct CommonArgs {
     run: RunArgs,
 }
 
-pub struct RustJobCommand {
-    job: &'static Definition,
-    request: Request,
-    output: OutputArg,
-    run: RunArgs,
-}
-
-/// Unlike the id of any common argument.
+/// It has a space, so that it differs from the id of every common argument.
 fn id(parameter: &Parameter) -> String {
     format!("own {}", parameter.name)
 }
@@ -95,7 +86,7 @@ fn flag(parameter: &Parameter) -> Arg {
     }
 }
 
-fn grammar(job: &'static Definition) -> Command {
+fn grammar(job: &Definition) -> Command {
     let example = match job.example {
         Some(arguments) => format!("marla run {} {arguments} -o out", job.name),
         None => {
@@ -117,52 +108,27 @@ fn grammar(job: &'static Definition) -> Command {
     command.about(job.about).after_help(format!("Example:\n  {example}"))
 }
 
-impl Subcommand for RustJobCommand {
-    fn augment_subcommands(command: Command) -> Command {
-        command.subcommands(all().iter().map(grammar))
-    }
-
-    fn augment_subcommands_for_update(command: Command) -> Command {
-        Self::augment_subcommands(command)
-    }
-
-    fn has_subcommand(name: &str) -> bool {
-        all().iter().any(|job| job.name == name)
-    }
-}
-
-impl FromArgMatches for RustJobCommand {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let found = all().iter().find_map(|job| Some((job, matches.subcommand_matches(job.name)?)));
-        let (job, matches) =
-            found.ok_or_else(|| clap::Error::new(clap::error::ErrorKind::InvalidSubcommand))?;
-        let CommonArgs { inputs, output, reducers, chunks, run } = CommonArgs::from_arg_matches(matches)?;
-        let (options, side_files) = Default::default();
-        let mut request = Request { inputs, reducers, chunk_size: chunks.chunk_size, options, side_files };
-        for parameter in &job.parameters {
-            let (name, id) = (parameter.name.to_owned(), id(parameter));
-            match parameter.kind {
-                ParameterKind::Text { .. } => {
-                    request.options.extend(matches.get_one(&id).cloned().map(|text: String| (name, text)))
-                }
-                ParameterKind::SideFile => {
-                    request.side_files.extend(matches.get_one(&id).cloned().map(|path: PathBuf| (name, path)))
-                }
+fn parse(job: Definition, matches: &ArgMatches) -> Result<Start, clap::Error> {
+    let CommonArgs { inputs, output, reducers, chunks, run } = CommonArgs::from_arg_matches(matches)?;
+    let (options, side_files) = Default::default();
+    let mut request = Request { inputs, reducers, chunk_size: chunks.chunk_size, options, side_files };
+    for parameter in &job.parameters {
+        let (name, id) = (parameter.name.to_owned(), id(parameter));
+        match parameter.kind {
+            ParameterKind::Text { .. } => {
+                request.options.extend(matches.get_one(&id).cloned().map(|text: String| (name, text)))
+            }
+            ParameterKind::SideFile => {
+                request.side_files.extend(matches.get_one(&id).cloned().map(|path: PathBuf| (name, path)))
             }
         }
-        Ok(Self { job, request, output, run })
     }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|new| *self = new)
-    }
-}
-
-pub fn run(RustJobCommand { job, request, output, run }: RustJobCommand) -> Result<(), Failure> {
-    run_job(&run, Traits::of(job.name), |_| {
-        let output = output.resolve(&(job.name, &request.inputs, &request.options))?;
-        job.prepare(request, output)
-    })
+    Ok(Box::new(move || {
+        run_job(&job, &run, Tolerance::default(), |_| {
+            let output = output.resolve(&(job.name, &request.inputs, &request.options))?;
+            job.prepare(request, output)
+        })
+    }))
 }
 
 #[cfg(test)]
@@ -189,7 +155,7 @@ mod tests {
 
     #[test]
     fn a_jobs_own_option_wins_over_a_run_option() {
-        let own = Box::leak(Box::new(Definition::of(job("mine").option("strikes", "", None))));
+        let own = &Definition::of(job("mine").option("strikes", "", None));
         let matches = grammar(own).get_matches_from([
             "mine",
             "in",
@@ -211,7 +177,7 @@ mod tests {
         for jobs in
             [vec![job("stream")], vec![job("-a")], vec![job("a"), job("a")], vec![twice], vec![output]]
         {
-            assert!(register(jobs).is_err_and(|error| error.hint.is_some()));
+            assert!(entries(jobs, &crate::jobs::built_in()).is_err_and(|error| error.hint.is_some()));
         }
     }
 }

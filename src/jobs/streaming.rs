@@ -9,10 +9,11 @@ use marla_common::{Error, IoContext, Result};
 use marla_jobs::hadoop::{self, Request};
 use marla_storage::fs;
 
-use super::run::run_job;
+use super::entry::Entry;
+use super::shared_args::ChunkArg;
+use crate::commands::run::run_job;
 use crate::exit::Failure;
-use crate::jobs::ChunkArg;
-use crate::run_options::{RunArgs, Traits, output_at};
+use crate::run_options::{RunArgs, Tolerance, output_at};
 
 #[derive(Args)]
 #[command(next_help_heading = "Hadoop's flags, which also take one dash")]
@@ -133,6 +134,10 @@ impl HadoopArgs {
     }
 }
 
+pub fn entry() -> Entry {
+    Entry::own_command(hadoop::Streaming)
+}
+
 pub fn run(StreamingArgs { chunks, hadoop: args, run }: StreamingArgs) -> Result<(), Failure> {
     args.check_supported().map_err(Failure::before_start)?;
     let request = Request {
@@ -151,7 +156,7 @@ pub fn run(StreamingArgs { chunks, hadoop: args, run }: StreamingArgs) -> Result
         environment: args.cmdenv,
         chunk_size: chunks.chunk_size,
     };
-    run_job(&run, Traits::of(hadoop::KIND), |runs_here| {
+    run_job(&hadoop::Streaming, &run, Tolerance::default(), |runs_here| {
         let path = hadoop::local_path(&args.output)?;
         if !run.overwrite && std::fs::read_dir(&path).is_ok_and(|mut entries| entries.next().is_none()) {
             return Err(Error::invalid(format!("the output {} already exists", shown(&path)))

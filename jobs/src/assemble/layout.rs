@@ -1,31 +1,39 @@
 //! Which bytes of which pieces each unit of the output is made of.
 
-use crate::pipeline::Trim;
 use std::ops::Range;
 
 use marla_common::Unit;
 use marla_common::defaults::least_unit_bytes;
-use marla_common::piece::Piece;
 use marla_storage::fs::BLOCK;
+use marla_storage::piece::Pieces;
 use serde::{Deserialize, Serialize};
 
 const LARGEST_UNIT: u64 = 64 * BLOCK;
 
+/// An output that is `prefix`, followed by only some of the bytes of each piece.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Trim {
+    pub prefix: Vec<u8>,
+    /// By unit.
+    pub kept: Vec<Range<u64>>,
+}
+
+/// What the master tells the workers about the assembly.
 #[derive(Serialize, Deserialize)]
 pub struct Detail {
+    /// The output's name in the staging folder.
+    pub name: String,
     pub is_folder: bool,
     /// The partition of each piece, where pieces are not already in output order.
     pub partitions: Option<Vec<u32>>,
-    /// Whether a piece gives up its bytes once they are in the output.
-    pub moves: bool,
     pub trim: Option<Trim>,
 }
 
 pub struct Layout {
-    is_folder: bool,
+    pub is_folder: bool,
     /// The pieces in output order.
     pub order: Vec<Unit>,
-    /// Where each of them ends in the one file; or in a folder, how many units the parts so far have.
+    /// For one file: the offset at which each of them ends. For a folder: how many units the parts up to each have.
     ends: Vec<u64>,
     unit_bytes: u64,
     /// What comes before the first piece, and by unit, which bytes of each piece are used.
@@ -33,13 +41,22 @@ pub struct Layout {
     kept: Vec<Range<u64>>,
 }
 
+/// The units of a stage, in the order that their pieces have in the output.
+pub fn output_order(pieces: &Pieces, partitions: Option<&[u32]>) -> Vec<Unit> {
+    let mut order: Vec<Unit> = (0..pieces.count()).collect();
+    if let Some(partitions) = partitions {
+        order.sort_by_key(|&unit| partitions[unit as usize]);
+    }
+    order
+}
+
 impl Layout {
-    pub fn new(pieces: &[Piece], detail: &Detail) -> Self {
-        let mut order: Vec<Unit> = (0..pieces.len() as Unit).collect();
-        if let Some(partitions) = &detail.partitions {
-            order.sort_by_key(|&unit| partitions[unit as usize]);
-        }
-        let whole = || Trim { prefix: Vec::new(), kept: pieces.iter().map(|piece| 0..piece.size).collect() };
+    pub fn new(pieces: &Pieces, detail: &Detail) -> Self {
+        let order = output_order(pieces, detail.partitions.as_deref());
+        let whole = || Trim {
+            prefix: Vec::new(),
+            kept: pieces.all().iter().map(|kept| 0..kept.piece().size).collect(),
+        };
         let Trim { prefix, kept } = detail.trim.clone().unwrap_or_else(whole);
         let total: u64 = kept.iter().map(|range| range.end - range.start).sum();
         let unit_bytes =
@@ -55,13 +72,6 @@ impl Layout {
 
     fn start(&self, place: usize) -> u64 {
         place.checked_sub(1).map_or(self.prefix.len() as u64, |before| self.ends[before])
-    }
-
-    /// Where the piece's first byte would lie in its file. If its first bytes are left out, that may be before the file
-    /// starts, and has wrapped around.
-    pub fn origin(&self, place: usize) -> u64 {
-        let start = if self.is_folder { 0 } else { self.start(place) };
-        start.wrapping_sub(self.kept[self.order[place] as usize].start)
     }
 
     pub fn part_size(&self, place: usize) -> u64 {

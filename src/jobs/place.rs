@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use clap::{Args, value_parser};
 use marla_jobs::place::{self, Request, Rule};
 
-use super::run::run_job;
+use super::entry::Entry;
+use super::shared_args::parse_positive_size;
+use crate::commands::run::run_job;
 use crate::exit::Failure;
-use crate::jobs::parse_positive_size;
-use crate::run_options::{OutputArg, RunArgs, Traits};
+use crate::run_options::{OutputArg, RunArgs, Tolerance};
 
 #[derive(Args)]
 pub struct PlaceArgs {
@@ -36,6 +37,10 @@ pub struct PlaceArgs {
     run: RunArgs,
 }
 
+pub fn entry() -> Entry {
+    Entry::own_command(place::Place)
+}
+
 pub fn run(args: PlaceArgs) -> Result<(), Failure> {
     let PlaceArgs { inputs, output, cache_dir, replicas, block_size, writer, spare_all_incapable, mut run } =
         args;
@@ -48,7 +53,7 @@ pub fn run(args: PlaceArgs) -> Result<(), Failure> {
         rule: Rule { replicas, writer, spare_all_incapable },
         extends: !run.fresh,
     };
-    run_job(&run, Traits::of(place::KIND), |_| {
+    run_job(&place::Place, &run, Tolerance::default(), |_| {
         let output = output.resolve(&(&request.inputs, &request.cache_dir))?;
         place::prepare(request, output)
     })

@@ -1,4 +1,4 @@
-//! The arguments of `marla run stream`.
+//! `marla run stream`.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -10,13 +10,18 @@ use marla_common::text::OsText;
 use marla_jobs::{MOST_REDUCERS, stream};
 use marla_splitter::Format;
 
+use super::entry::Entry;
+use super::shared_args::{ChunkArg, ToleranceArgs, os_text};
 use crate::commands::run::run_job;
 use crate::exit::Failure;
-use crate::jobs::{ChunkArg, ToleranceArgs, os_text};
 use crate::run_options::{OutputArg, RunArgs};
 
+/// Run a program on each chunk of the input, and perhaps another on their sorted output
 #[derive(Args)]
-pub struct StreamArgs {
+#[command(
+    after_help = "Example:\n  marla run stream text.txt -o counts.txt --mapper \"tr -s ' ' '\\n'\" --reducer 'uniq -c'"
+)]
+struct StreamArgs {
     /// Files, folders or quoted globs; plain, gzip, zstd, bzip2 or xz
     #[arg(required = true, value_name = "IN")]
     inputs: Vec<PathBuf>,
@@ -97,8 +102,12 @@ fn parse_delimiter(text: OsText) -> Result<OsText, &'static str> {
     }
 }
 
+pub fn entry() -> Entry {
+    Entry::under_run(stream::Stream, StreamArgs::run)
+}
+
 impl StreamArgs {
-    pub fn run(self) -> Result<(), Failure> {
+    fn run(self) -> Result<(), Failure> {
         let Self { inputs, mapper, combiner, reducer, reducers, format, delimiter, paired, .. } = self;
         let Self { chunk_records, header_lines, no_header, output_header, header_prefix, .. } = self;
         let chunk_size = self.chunks.chunk_size;
@@ -113,7 +122,7 @@ impl StreamArgs {
             reducers,
             header_prefix,
         };
-        run_job(&self.run, self.tolerance.traits(stream::KIND), |runs_here| {
+        run_job(&stream::Stream, &self.run, self.tolerance.resolve(), |runs_here| {
             let output = self.output.resolve(&(&inputs, &mapper, &reducer))?;
             let commands = stream::Commands { mapper, combiner, reducer };
             stream::prepare(stream::Request { inputs, commands, settings, output_header }, output, runs_here)

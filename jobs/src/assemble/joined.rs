@@ -7,8 +7,8 @@ use marla_common::Unit;
 use marla_splitter::Slice;
 use marla_storage::piece::Pieces;
 
-use super::STEP;
-use super::layout::{Detail, Layout};
+use super::layout::output_order;
+use super::staged::STEP;
 
 /// The reducers' pieces as the one stream that assembly would make of them. It reads nothing until asked.
 pub struct Joined {
@@ -19,11 +19,11 @@ pub struct Joined {
 
 impl Joined {
     pub fn new(pieces: &Arc<Pieces>, partitions: &[u32]) -> Self {
-        let layout = Layout::new(
-            pieces.all(),
-            &Detail { is_folder: false, partitions: Some(partitions.to_vec()), moves: false, trim: None },
-        );
-        Self { pieces: pieces.clone(), following: layout.order.into_iter(), current: None }
+        Self {
+            pieces: pieces.clone(),
+            following: output_order(pieces, Some(partitions)).into_iter(),
+            current: None,
+        }
     }
 }
 

@@ -1,0 +1,74 @@
+//! Assembly on a worker.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crossbeam::queue::SegQueue;
+use marla_common::unit_result::{Extent, UnitResult};
+use marla_common::{Error, Result, checksum};
+use marla_job_traits::{Execute, Produced, StageContext, UnitContext};
+use marla_storage::input::ReadAt;
+use marla_storage::piece::Pieces;
+
+use super::layout::{Detail, Layout};
+use super::staged;
+use crate::staged_files::StagedFiles;
+
+struct Assembler {
+    pieces: Arc<Pieces>,
+    layout: Layout,
+    root: PathBuf,
+    outputs: StagedFiles,
+    spare_buffers: SegQueue<Vec<u8>>,
+}
+
+pub fn executor(detail: Detail, stage: StageContext) -> Result<Box<dyn Execute>> {
+    let pieces = stage.first_read()?;
+    let (layout, root) = (Layout::new(&pieces, &detail), stage.manifest.staging.join(&detail.name));
+    let (outputs, spare_buffers) = (StagedFiles::new(&stage), SegQueue::new());
+    Ok(Box::new(Assembler { pieces, layout, root, outputs, spare_buffers }))
+}
+
+impl Execute for Assembler {
+    fn run(&self, unit: &UnitContext<'_>) -> Result<Produced> {
+        let (part, bytes) = self.layout.target(unit.unit);
+        let path = || staged::path(&self.root, part, staged::digits(self.layout.order.len()));
+        let output = self.outputs.open(part.unwrap_or(0), path)?;
+        let (mut buffer, mut sum) = (self.spare_buffers.pop().unwrap_or_default(), 0);
+        // The piece that the last step ended in, so that its index is read once.
+        let mut open = None;
+        for step in staged::steps(bytes.clone()) {
+            buffer.resize((step.end - step.start) as usize, 0);
+            let prefix = self.layout.prefix.get(step.start as usize..).unwrap_or_default();
+            let length = prefix.len().min(buffer.len());
+            let (first, mut rest) = buffer.split_at_mut(length);
+            first.copy_from_slice(&prefix[..length]);
+            Error::collect_damage(self.layout.sources(part, step.clone()).into_iter().map(
+                |(piece, range)| {
+                    let target = rest.split_off_mut(..(range.end - range.start) as usize).unwrap_or_default();
+                    let source = match &mut open {
+                        Some((known, source)) if *known == piece => source,
+                        other => &mut other.insert((piece, self.pieces.partition(piece, 0)?)).1,
+                    };
+                    source.read_exact_at(target, range.start)
+                },
+            ))?;
+            sum = checksum(sum, &buffer);
+            unit.control.await_lease()?;
+            output.write_at(&buffer, step.start)?;
+        }
+        self.spare_buffers.push(buffer);
+        let extent =
+            Extent { part: part.unwrap_or(0) as u32, start: bytes.start, size: bytes.end - bytes.start };
+        self.outputs.written(part.unwrap_or(0), output, extent.size);
+        Ok(Produced::new(UnitResult::InPlace { checksum: sum, extent: Some(extent) }, extent.size))
+    }
+
+    fn needs_flushing(&self) -> bool {
+        self.outputs.need_flushing()
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.outputs.flush()
+    }
+}

@@ -1,0 +1,9 @@
+//! The jobs' migration from format version 1: which of its jobs cannot be kept, and how to go on with the others.
+//!
+//! The master's part, which reads the old spec and journal, is in `master/src/version_1.rs`.
+
+mod faults;
+mod scratch;
+
+pub use faults::{ChunkedJob, SpoilsUnfinished};
+pub use scratch::{began, restore_moved_bytes};

@@ -1,0 +1,78 @@
+//! On resume: which units of a stage earlier masters finished, and can still be trusted.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use marla_common::counters::{Counters, add_counters};
+use marla_common::stage::{Role, Stage};
+use marla_common::threads::map_on_threads;
+use marla_common::unit_result::KeptResult;
+use marla_common::{Result, StageIndex, Unit, UnitSet};
+use marla_job_traits::{AnyStage, PlanContext};
+use marla_storage::piece::Pieces;
+
+use crate::journal::{self, Entry};
+use crate::store::Store;
+
+/// Checking a result costs a wait for the file server.
+const CHECKS_AT_ONCE: usize = 8;
+
+#[derive(Default)]
+pub struct Reused {
+    pub nodes: Vec<String>,
+    /// Each with the place in `nodes` of the node that ran it.
+    pub units: Vec<(Unit, u32, KeptResult)>,
+    /// Those of the units whose pieces were deleted on purpose.
+    pub released: UnitSet,
+    pub counters: Counters,
+}
+
+impl Reused {
+    /// `stage` is the one that follows those of `context`.
+    pub fn from_journals(
+        store: &Store,
+        context: &PlanContext,
+        stage: &Stage,
+        detail: &dyn AnyStage,
+    ) -> Result<Self> {
+        let index = StageIndex(context.finished.len() as u32);
+        let mut results = vec![KeptResult::default(); stage.units as usize];
+        let mut producers = vec![0; stage.units as usize];
+        let (mut reused, mut journalled) = (Self::default(), UnitSet::default());
+        let (mut places, mut counters) = (HashMap::new(), BTreeMap::new());
+        journal::replay_stage(&store.scratch, (store.id, store.epoch), (index, stage), |entry| {
+            let Entry::Results { node, attempt, finished, .. } = entry else {
+                reused.released = journalled.clone();
+                return;
+            };
+            let place = *places.entry(node).or_insert_with_key(|node| {
+                reused.nodes.push(node.to_string());
+                reused.nodes.len() as u32 - 1
+            });
+            for done in finished.into_owned().into_iter().filter(|done| done.unit < stage.units) {
+                results[done.unit as usize] = KeptResult { attempt, result: done.result };
+                producers[done.unit as usize] = place;
+                journalled.insert(done.unit);
+                reused.released.remove(done.unit);
+                if !done.counters.is_empty() {
+                    counters.insert(done.unit, done.counters);
+                }
+            }
+        })?;
+
+        let results = Pieces::new(index, &store.scratch, Arc::new(results));
+        let checksum = |stage: &Pieces, unit| stage.all()[unit as usize].checksum();
+        let is_sound = |&unit: &Unit| match stage.reads.first().filter(|_| stage.role == Role::Check) {
+            // A check holds for as long as the result that it checked does.
+            Some(checked) => checksum(&context.finished[checked.index()], unit) == checksum(&results, unit),
+            None => reused.released.contains(unit) || detail.is_sound(context, unit, &results),
+        };
+        let journalled: Vec<_> = journalled.iter().collect();
+        let verdicts = map_on_threads(&journalled, CHECKS_AT_ONCE, is_sound);
+        for (unit, _) in journalled.into_iter().zip(verdicts).filter(|&(_, is_sound)| is_sound) {
+            reused.units.push((unit, producers[unit as usize], results.all()[unit as usize]));
+            counters.get(&unit).inspect(|counters| add_counters(&mut reused.counters, counters));
+        }
+        Ok(reused)
+    }
+}
