@@ -20,7 +20,7 @@ fn lines_of<'a>(log: &'a str, process: &str, field: &str) -> Vec<&'a str> {
 }
 
 #[test]
-fn every_task_can_be_followed_through_the_master_and_a_worker_from_any_launcher() {
+fn every_task_can_be_followed_in_the_log_whichever_launcher_started_its_worker() {
     // That many tasks give more lines than a launcher shows of a remote worker's other messages.
     const TASKS: usize = 40;
     let (sandbox, clean) = Sandbox::with_matrices(1500);
