@@ -1,5 +1,5 @@
-//! How jobs cut an input and workers share a machine, unless told otherwise. The simulator follows the same rules,
-//! and journals count in the units that they give.
+//! How jobs cut an input and how workers share a machine, unless the user says otherwise. The simulator follows the
+//! same rules. Journals count in the units that these rules give, so changing one changes a stored format.
 
 /// No two nodes write inside the same aligned block of this size, the largest page size in use.
 pub const BLOCK: u64 = 64 << 10;
@@ -13,24 +13,19 @@ pub fn stream_chunk_size(total: u64) -> u64 {
     chunk_size(total, if total < 1 << 30 { 64 } else { 256 })
 }
 
-/// Larger, since each chunk sends all its distinct keys through the shuffle.
+/// Jobs in Rust get larger chunks, since each chunk sends all its distinct keys through the shuffle.
 pub fn rust_chunk_size(total: u64) -> u64 {
     chunk_size(total, 32)
 }
 
-/// One for each 4 MiB up to 16 of them, then one for each 64 MiB.
+/// One reducer for each 4 MiB of input, until there are 16. Beyond that, one for each 64 MiB.
 pub fn reducers(total: u64) -> u32 {
     (total >> 22).min(16).max(total >> 26).clamp(1, 512) as u32
 }
 
-/// The least size of a unit of this output, which bounds their number.
+/// The least size that the units of an output of this size may have, so that there are at most about a million.
 pub fn least_unit_bytes(total: u64) -> u64 {
     (total >> 20).next_power_of_two()
-}
-
-/// For an output of small matrices: small enough to share out evenly; then larger, since large writes are cheaper.
-pub fn matmul_unit_bytes(total: u64) -> u64 {
-    (total >> 14).next_power_of_two().clamp(BLOCK, 4 * BLOCK).max(least_unit_bytes(total))
 }
 
 /// The name and the cores of each of `count` workers on one machine.

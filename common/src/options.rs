@@ -1,8 +1,8 @@
 //! The options of a run, with every default filled in. Any of them may change when a job resumes.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,50 +11,13 @@ use crate::cluster::Cluster;
 use crate::fault::Fault;
 use crate::text::OsText;
 
-/// How large tasks are, and which node gets each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Policy {
-    Adaptive,
-    Marla,
-    Static,
-    Actcap,
-    OneActcap,
-    CpuRatio,
-    Profile,
-}
+/// Names one of the scheduler's policies, which say how large tasks are and which node gets each.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PolicyName(pub Cow<'static, str>);
 
-impl Policy {
-    pub const ALL: [Policy; 7] = [
-        Self::Adaptive,
-        Self::Marla,
-        Self::Static,
-        Self::Actcap,
-        Self::OneActcap,
-        Self::CpuRatio,
-        Self::Profile,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Adaptive => "adaptive",
-            Self::Marla => "marla",
-            Self::Static => "static",
-            Self::Actcap => "actcap",
-            Self::OneActcap => "one-actcap",
-            Self::CpuRatio => "cpu-ratio",
-            Self::Profile => "profile",
-        }
-    }
-}
-
-impl FromStr for Policy {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let known = Self::ALL.into_iter().find(|policy| policy.name().eq_ignore_ascii_case(text.trim()));
-        known.ok_or_else(|| format!("the policies are {}", Self::ALL.map(Self::name).join(", ")))
-    }
+impl PolicyName {
+    /// The default.
+    pub const ADAPTIVE: &str = "adaptive";
 }
 
 /// How many tasks a stage is cut into, if the user has said.
@@ -86,7 +49,7 @@ pub enum StrikeRule {
 /// The options that the scheduler reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
-    pub policy: Policy,
+    pub policy: PolicyName,
     pub granularity: Option<Granularity>,
     pub quorum: Quorum,
     pub speculate: bool,
@@ -110,7 +73,7 @@ pub const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 impl Default for Rules {
     fn default() -> Self {
         Self {
-            policy: Policy::Adaptive,
+            policy: PolicyName(PolicyName::ADAPTIVE.into()),
             granularity: None,
             quorum: Quorum::AtLeast(1),
             speculate: false,

@@ -17,8 +17,7 @@ impl State {
         let strikes: usize = self.fold.current().nodes.iter().map(|node| node.strike_causes.len()).sum();
         let retried = record.retried.saturating_sub(strikes as u64);
         let share = (retried as f64 / record.succeeded.max(1) as f64).min(0.9);
-        let (attempts, units) =
-            (self.planner.job.options.rules.attempts, self.stages[stage.index()].stage.units as f64);
+        let (attempts, units) = (self.planner.job.options.rules.attempts, self.stages[stage].units as f64);
         let is_outage = record.is_in_long_outage;
         let advice = if is_outage {
             Some(

@@ -106,11 +106,11 @@ async fn serve(handle: &Handle, planner: &Arc<Planner>) -> Result<String> {
                     .map(|asked| (asked.request, spawn_blocking(move || planner.answer(asked))));
             }
             explain_stall(&state, planning.is_some(), &mut last_notice);
-            let faults = std::mem::take(&mut state.own_faults);
+            let faults = state.injection.take_own_faults();
             ((!faults.is_empty()).then(|| (faults, state.recorder.flush())), next_pause(&state))
         };
         if let Some((faults, flushed)) = own_faults {
-            // Without awaiting: the job must not run on, and perhaps end, before the fault strikes.
+            // This blocks the serving thread on purpose: the job must not run on, and perhaps end, before the fault strikes.
             std::thread::scope(|scope| drop(scope.spawn(|| flushed.blocking_recv())));
             faults.into_iter().for_each(injection::suffer);
             continue;
@@ -150,18 +150,18 @@ fn on_answer(state: &mut State, request: PlanRequest, answer: Result<Answer>) ->
 
 fn next_pause(state: &State) -> Duration {
     let deadline =
-        state.scheduler.next_deadline().map(|deadline| deadline.saturating_sub(state.started.elapsed()));
+        state.scheduler.next_deadline().map(|deadline| deadline.saturating_sub(state.liveness.age()));
     let fault = state.injection.next_due().filter(|_| state.fold.first_task().is_some());
     deadline
         .into_iter()
         .chain(fault.map(|due| due.saturating_sub(state.job_time())))
-        .fold(state.tick(), Duration::min)
+        .fold(state.liveness.tick(), Duration::min)
 }
 
-/// Says it once, and again each time that the wait has grown fivefold.
+/// When nothing moves, tells the user what the job waits for: once, and again whenever the wait has grown fivefold.
 fn explain_stall(state: &State, is_planning: bool, last_notice: &mut Instant) {
-    let still = state.last_movement.elapsed();
-    let said_after = last_notice.saturating_duration_since(state.last_movement);
+    let still = state.liveness.last_movement().elapsed();
+    let said_after = last_notice.saturating_duration_since(state.liveness.last_movement());
     if still >= Duration::from_secs(1).max(said_after * 5)
         && let Some((_, notice)) = state.stall(is_planning).filter(|(patience, _)| still >= *patience)
     {

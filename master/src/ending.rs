@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use marla_common::stage::Role;
 use marla_common::text::{OsText, counted, shown};
-use marla_common::{Error, Result, StageIndex, lock};
+use marla_common::{Error, Result, lock};
 use marla_dependencies::Moment;
 use marla_scheduler::Event;
 use marla_storage::fs;
@@ -28,21 +28,16 @@ pub async fn close(handle: &Handle, is_complete: bool) {
         let mut state = handle.state();
         state.is_closing = true;
         state.feed(Event::Halted);
-        state
-            .links
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|node| state.log_timesheet(node));
-        state.links.values().for_each(|link| link.tell_over());
-        if is_complete || state.doubts_since.is_some() {
-            state.links.clear();
-            state.allocations.clear();
+        for node in Vec::from_iter(state.roster.links().keys().copied()) {
+            state.update_timesheet(node, |sheet, now| sheet.take(node, now));
+        }
+        state.roster.links().values().for_each(|link| link.tell_over());
+        if is_complete || state.liveness.doubts_since().is_some() {
+            state.roster.disconnect_all();
         }
     }
     let all_gone = async {
-        while handle.state().open_streams > 0 {
+        while handle.state().roster.has_open_streams() {
             handle.driver.notified().await;
         }
     };
@@ -59,7 +54,7 @@ pub async fn finish(handle: &Handle, planner: &Arc<Planner>, name: String) -> (R
 }
 
 async fn check_dependencies(handle: &Handle, planner: &Arc<Planner>) -> Result<Vec<OsText>> {
-    let moment = if handle.state().skipped.is_empty() { Moment::Commit } else { Moment::Stop };
+    let moment = if handle.state().stages.left_out().is_empty() { Moment::Commit } else { Moment::Stop };
     watch::look(handle, planner, moment).await?;
     let (journalled, planner) = (handle.state().recorder.flush(), planner.clone());
     let _ = journalled.await;
@@ -75,19 +70,24 @@ async fn check_dependencies(handle: &Handle, planner: &Arc<Planner>) -> Result<V
 async fn commit_output(handle: &Handle, planner: &Arc<Planner>, name: String) -> Result<()> {
     let failures: Vec<_> = {
         let state = handle.state();
-        // A copy that could not be placed costs only time.
-        let matters = |stage: usize| state.stages[stage].stage.role != Role::Pinned;
-        state
-            .skipped
+        // A pinned unit makes a copy on one node. The output is complete without it.
+        let failures = state
+            .stages
+            .left_out()
             .iter()
-            .filter(|((stage, _), _)| matters(stage.index()))
-            .map(|((stage, _), (unit, error))| (unit.clone(), state.with_advice(*stage, error.clone())))
+            .filter(|((stage, _), _)| state.stages[*stage].role != Role::Pinned);
+        failures
+            .map(|(&(stage, unit), error)| {
+                (state.stages.describe(stage, unit), state.with_advice(stage, error.clone()))
+            })
             .collect()
     };
     let last_results = {
         let State { scheduler, stages, .. } = &*handle.state();
-        let last = stages.len().checked_sub(1).filter(|_| planner.resumed || scheduler.had_stragglers());
-        last.map(|last| scheduler.results(StageIndex(last as u32)))
+        stages
+            .last()
+            .filter(|_| planner.resumed || scheduler.had_stragglers())
+            .map(|last| scheduler.results(last))
     };
     let planner = planner.clone();
     let commit = move || {
@@ -127,8 +127,8 @@ pub fn save_ranks(handle: &Handle) -> Result<()> {
     let state = handle.state();
     let Some(path) = &state.planner.job.options.ranks else { return Ok(()) };
     let mut ranks = state.ranks.clone();
-    ranks
-        .nodes
-        .extend(state.ids.iter().filter_map(|(name, &id)| Some((name.clone(), state.scheduler.ranked(id)?))));
+    ranks.nodes.extend(
+        state.roster.names().filter_map(|(name, id)| Some((name.clone(), state.scheduler.ranked(id)?))),
+    );
     ranks.save(path)
 }

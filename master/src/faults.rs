@@ -3,11 +3,10 @@
 use marla_common::events::LogEvent;
 use marla_common::fault::{FaultKind, MASTER};
 use marla_common::wire::ArmedFault;
-use rand::Rng;
 
-use crate::injection::{self, Moment};
+use crate::injection::{self, JobProgress};
 use crate::journal::Entry;
-use crate::sessions::Link;
+use crate::roster::Link;
 use crate::state::State;
 
 impl State {
@@ -16,15 +15,15 @@ impl State {
             return;
         }
         let report = self.fold.current();
-        let main = self.first_main_stage().and_then(|stage| report.stages.get(stage.index()));
+        let main = self.stages.first_main().and_then(|stage| report.stages.get(stage.index()));
         let progress = main.map_or(0.0, |stage| stage.finished_units as f64 / stage.units.max(1) as f64);
         let attempts_of = |name: &str| match name {
             MASTER => self.fold.attempts(),
-            _ => self.ids.get(name).map_or(0, |&node| self.scheduler.attempts_given(node)),
+            _ => self.roster.id_of(name).map_or(0, |node| self.scheduler.attempts_given(node)),
         };
-        let moment = Moment { job_time: self.job_time(), progress, attempts_of };
+        let moment = JobProgress { job_time: self.job_time(), progress, attempts_of };
         for name in self.injection.arm(moment) {
-            match self.ids.get(&name).and_then(|node| self.links.get(node)) {
+            match self.roster.id_of(&name).and_then(|node| self.roster.links().get(&node)) {
                 _ if name == MASTER => drop(self.deliver_faults(MASTER)),
                 link => link.map_or((), Link::wake),
             }
@@ -41,7 +40,6 @@ impl State {
                 self.recorder.journal(&Entry::FaultFired(fault.text.into()));
             }
             if node == MASTER {
-                self.own_faults.push(fault.kind);
                 self.wake_driver();
             }
         }
@@ -52,7 +50,7 @@ impl State {
     pub fn loses_request(&mut self) -> bool {
         let attempt = self.fold.attempts();
         for ArmedFault { place, kind, attempts: (_, last) } in self.deliver_faults(MASTER) {
-            if matches!(kind, FaultKind::Drop(share) if attempt <= last && self.random.random_bool(share)) {
+            if matches!(kind, FaultKind::Drop(share) if attempt <= last && self.injection.happens(share)) {
                 self.log(LogEvent::Fired { fault: place, times: 1 });
                 return true;
             }

@@ -18,9 +18,9 @@ pub async fn watch_epoch(handle: Handle, planner: Arc<Planner>) {
     let every = (planner.job.options.rules.lease / 4).min(Duration::from_secs(5));
     let mut last_look = Instant::now();
     for beat in 0.. {
-        let tick = handle.state().tick();
+        let tick = handle.state().liveness.tick();
         tokio::time::sleep(tick).await;
-        let doubts = handle.state().doubts_since;
+        let doubts = handle.state().liveness.doubts_since();
         if doubts.is_none() && last_look.elapsed() < every {
             continue;
         }
@@ -36,6 +36,6 @@ pub async fn watch_epoch(handle: Handle, planner: Arc<Planner>) {
         if spawn_blocking(look).await.unwrap_or(true) {
             return handle.stop(deposed());
         }
-        handle.state().doubts_since.take_if(|since| Some(*since) == doubts);
+        handle.state().liveness.dispel(doubts);
     }
 }

@@ -1,8 +1,7 @@
 //! What launchers, signals and the progress bar may do to a running master.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use marla_common::contact::Page;
 use marla_common::{Error, lock, wire};
@@ -20,11 +19,13 @@ pub struct Handle {
     state: Arc<Mutex<State>>,
     pub(crate) driver: Arc<Notify>,
     page: Page,
+    /// When the report was last fetched with the page's token.
+    last_viewed: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Handle {
     pub(crate) fn new(state: State, driver: Arc<Notify>, page: Page) -> Self {
-        Self { state: Arc::new(Mutex::new(state)), driver, page }
+        Self { state: Arc::new(Mutex::new(state)), driver, page, last_viewed: Arc::default() }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -34,8 +35,8 @@ impl Handle {
     /// Workers of these names are being started.
     pub fn expect(&self, names: impl IntoIterator<Item = String>) {
         let mut state = self.state();
-        state.starting.extend(names);
-        let starting = state.starting.len() as u32;
+        state.roster.expect(names);
+        let starting = state.roster.starting().len() as u32;
         state.feed(Event::Starting(starting));
     }
 
@@ -46,36 +47,36 @@ impl Handle {
     }
 
     pub fn is_expecting(&self, name: &str) -> bool {
-        self.state().starting.contains(name)
+        self.state().roster.starting().contains(name)
     }
 
     pub fn is_expecting_any(&self) -> bool {
-        !self.state().starting.is_empty()
+        !self.state().roster.starting().is_empty()
     }
 
     /// Whether a worker of this name has ever joined this master.
     pub fn has_joined(&self, name: &str) -> bool {
         let state = self.state();
-        state.ids.get(name).is_some_and(|node| state.fold.current().nodes[node.index()].cores > 0)
+        state.roster.id_of(name).is_some_and(|node| state.fold.current().nodes[node.index()].cores > 0)
     }
 
-    /// Of the connected workers.
+    /// What the connected workers said about themselves when they joined.
     pub fn hellos(&self) -> Vec<wire::Hello> {
-        self.state().links.values().map(|link| link.hello.clone()).collect()
+        self.state().roster.links().values().map(|link| link.hello.clone()).collect()
     }
 
     pub fn has_workers(&self) -> bool {
-        !self.state().links.is_empty()
+        !self.state().roster.links().is_empty()
     }
 
     pub fn has_workers_besides(&self, name: &str) -> bool {
-        self.state().links.values().any(|link| link.hello.name != name)
+        self.state().roster.links().values().any(|link| link.hello.name != name)
     }
 
     /// Whether the node has been sent away for good.
     pub fn has_banned(&self, name: &str) -> bool {
         let state = self.state();
-        state.ids.get(name).is_some_and(|&node| state.scheduler.is_banned(node))
+        state.roster.id_of(name).is_some_and(|node| state.scheduler.is_banned(node))
     }
 
     /// Whether `--fault` has crashed the node's worker under this master.
@@ -87,22 +88,17 @@ impl Handle {
     pub fn settled_units(&self) -> u64 {
         let state = self.state();
         let finished: u64 = state.fold.current().stages.iter().map(|stage| stage.finished_units).sum();
-        finished + state.skipped.len() as u64
+        finished + state.stages.left_out().len() as u64
     }
 
     /// How many are connected from this one of the allocations that were submitted.
     pub fn workers_in(&self, allocation: u32) -> usize {
-        self.state().allocations.get(&allocation).map_or(0, BTreeSet::len)
+        self.state().roster.nodes_in(allocation).count()
     }
 
     pub fn is_idle(&self, allocation: u32) -> bool {
         let state = self.state();
-        state
-            .allocations
-            .get(&allocation)
-            .into_iter()
-            .flatten()
-            .all(|&node| state.scheduler.orders(node).held.is_empty())
+        state.roster.nodes_in(allocation).all(|node| state.scheduler.orders(node).held.is_empty())
     }
 
     /// Whether a stage is running and its queue is empty.
@@ -128,16 +124,20 @@ impl Handle {
     pub fn progress(&self) -> Option<(StageReport, f64, usize)> {
         let state = self.state();
         let (stage, seconds) = state.fold.progress(state.age()).filter(|(stage, _)| stage.start.is_some())?;
-        Some((stage, seconds, state.links.len()))
+        Some((stage, seconds, state.roster.links().len()))
     }
 
     pub fn page(&self) -> &Page {
         &self.page
     }
 
+    pub(crate) fn note_page_view(&self) {
+        *lock(&self.last_viewed) = Some(Instant::now());
+    }
+
     /// If a page is open, gives it the time to learn how the job has ended.
     pub async fn outlast_pages(&self) {
-        let last_viewed = self.state().last_viewed;
+        let last_viewed = *lock(&self.last_viewed);
         if let Some(viewed) = last_viewed {
             tokio::time::sleep_until((viewed + PAGE_PATIENCE).into()).await;
         }

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use marla_common::fault::{Fault, FaultKind, When};
+use marla_common::JobId;
+use marla_common::fault::{Fault, FaultKind, MASTER, When};
 use marla_common::wire::ArmedFault;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use rustix::process::{Signal, getpid, kill_process};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Step {
+enum FaultState {
     Waiting,
     Armed,
     /// Given to its node, or carried out.
@@ -18,12 +21,15 @@ enum Step {
 }
 
 pub struct Injection {
-    faults: Vec<(Fault, Step)>,
+    faults: Vec<(Fault, FaultState)>,
     crashed: BTreeSet<String>,
+    /// The master's own faults that are due, for the driver to carry out.
+    own: Vec<FaultKind>,
+    random: ChaCha8Rng,
 }
 
 /// How far the job has come, in each of the ways that a fault's moment can be given.
-pub struct Moment<F> {
+pub struct JobProgress<F> {
     pub job_time: Duration,
     pub progress: f64,
     pub attempts_of: F,
@@ -34,17 +40,28 @@ fn ends_the_process(kind: FaultKind) -> bool {
 }
 
 impl Injection {
-    pub fn new(faults: &[Fault], fired_before: &BTreeSet<String>) -> Self {
-        let step =
-            |fault: &Fault| if fired_before.contains(&fault.text) { Step::Over } else { Step::Waiting };
+    pub fn new(faults: &[Fault], fired_before: &BTreeSet<String>, job: JobId) -> Self {
+        let state = |fault: &Fault| {
+            if fired_before.contains(&fault.text) { FaultState::Over } else { FaultState::Waiting }
+        };
         Self {
-            faults: faults.iter().map(|fault| (fault.clone(), step(fault))).collect(),
+            faults: faults.iter().map(|fault| (fault.clone(), state(fault))).collect(),
             crashed: BTreeSet::new(),
+            own: Vec::new(),
+            random: ChaCha8Rng::seed_from_u64(job.0),
         }
     }
 
+    pub fn happens(&mut self, probability: f64) -> bool {
+        self.random.random_bool(probability)
+    }
+
+    pub fn take_own_faults(&mut self) -> Vec<FaultKind> {
+        std::mem::take(&mut self.own)
+    }
+
     fn waiting(&self) -> impl Iterator<Item = When> + '_ {
-        self.faults.iter().filter(|(_, step)| *step == Step::Waiting).map(|(fault, _)| fault.when)
+        self.faults.iter().filter(|(_, state)| *state == FaultState::Waiting).map(|(fault, _)| fault.when)
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -61,35 +78,37 @@ impl Injection {
     }
 
     /// Arms the faults whose moment has come, and returns their nodes.
-    pub fn arm(&mut self, moment: Moment<impl Fn(&str) -> u64>) -> Vec<String> {
+    pub fn arm(&mut self, moment: JobProgress<impl Fn(&str) -> u64>) -> Vec<String> {
         let mut nodes = Vec::new();
-        for (fault, step) in self.faults.iter_mut().filter(|(_, step)| *step == Step::Waiting) {
+        for (fault, state) in self.faults.iter_mut().filter(|(_, state)| *state == FaultState::Waiting) {
             let is_due = match fault.when {
                 When::After(time) => moment.job_time >= time,
                 When::Progress(share) => moment.progress >= share,
                 When::Attempts { first, .. } => (moment.attempts_of)(&fault.node) >= first,
             };
             if is_due {
-                *step = Step::Armed;
+                *state = FaultState::Armed;
                 nodes.push(fault.node.clone());
             }
         }
         nodes
     }
 
-    /// The node's armed faults; and those of them that fire now, by being delivered, and cannot say so themselves.
+    /// Returns the node's armed faults. It also returns those of them that count as fired now, because a worker that
+    /// crashes, hangs or falls silent cannot report that itself.
     pub fn deliver(&mut self, node: &str) -> (Vec<ArmedFault>, Vec<(usize, &Fault)>) {
         let (mut armed, mut fired) = (Vec::new(), Vec::new());
-        for (place, (fault, step)) in self.faults.iter_mut().enumerate() {
-            if fault.node != node || matches!(step, Step::Waiting | Step::Over) {
+        for (place, (fault, state)) in self.faults.iter_mut().enumerate() {
+            if fault.node != node || matches!(state, FaultState::Waiting | FaultState::Over) {
                 continue;
             }
             let attempts =
                 if let When::Attempts { first, last } = fault.when { (first, last) } else { (0, u64::MAX) };
             armed.push(ArmedFault { place, kind: fault.kind, attempts });
             let fires_once = ends_the_process(fault.kind) || matches!(fault.kind, FaultKind::Mute(_));
-            if std::mem::replace(step, Step::Delivered) == Step::Armed && fires_once {
+            if std::mem::replace(state, FaultState::Delivered) == FaultState::Armed && fires_once {
                 self.crashed.extend((fault.kind == FaultKind::Crash).then(|| node.to_owned()));
+                self.own.extend((node == MASTER).then_some(fault.kind));
                 fired.push((place, &*fault));
             }
         }
@@ -102,9 +121,9 @@ impl Injection {
 
     /// The node's worker is gone; its next one is not crashed again.
     pub fn on_gone(&mut self, node: &str) {
-        for (fault, step) in &mut self.faults {
-            if fault.node == node && *step == Step::Delivered && ends_the_process(fault.kind) {
-                *step = Step::Over;
+        for (fault, state) in &mut self.faults {
+            if fault.node == node && *state == FaultState::Delivered && ends_the_process(fault.kind) {
+                *state = FaultState::Over;
             }
         }
     }

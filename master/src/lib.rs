@@ -1,8 +1,8 @@
 //! The master of one job: it serves the workers, carries out the scheduler's actions, keeps the journal
 //! and commits the output.
 //!
-//! It knows no job and decides nothing about tasks. Its serving thread never touches a file, so a stalled
-//! file server cannot cost a lease. Internal to marla: any release may change it.
+//! It knows no job and decides nothing about tasks. Its serving thread must never touch a file, so that a stalled
+//! file server cannot make a worker's lease run out. Internal to marla: any release may change it.
 
 mod admission;
 mod advice;
@@ -17,20 +17,24 @@ mod handle;
 mod injection;
 mod journal;
 mod listener;
+mod liveness;
 mod locality;
 mod notices;
 mod opening;
 mod planner;
 mod recorder;
 mod reuse;
+mod roster;
 mod server;
 mod sessions;
+mod stage_table;
 mod stages;
 mod state;
 mod store;
 mod strangers;
 mod surroundings;
 mod timesheet;
+mod trace;
 mod version_1;
 mod views;
 mod watch;

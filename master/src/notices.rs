@@ -32,8 +32,8 @@ impl State {
             )),
             LogEvent::Assigned { stage, task, origin: Origin::First, .. } if task.0 == 0 => {
                 // Later rounds of the same job would only repeat it.
-                (self.first_main_stage() == Some(*stage))
-                    .then(|| self.too_few_units(&self.stages[stage.index()].stage))?
+                (self.stages.first_main() == Some(*stage))
+                    .then(|| self.too_few_units(&self.stages[*stage]))?
             }
             LogEvent::Left { node, lost: true, cause, .. } => {
                 Some(format!("lost {}: {cause}", self.name(*node)))
@@ -82,7 +82,7 @@ impl State {
                 (shown < FAILURES_SHOWN && self.failure.is_none()).then_some(notice)
             }
             LogEvent::Reopened { stage, units, cause } => {
-                let stage = &self.stages[stage.index()].stage.name;
+                let stage = &self.stages[*stage].name;
                 Some(format!("redoing {} of {stage}: {cause}", counted(*units, "unit")))
             }
             _ => None,
@@ -92,10 +92,10 @@ impl State {
     fn too_few_units(&self, &Stage { units, sized_by, .. }: &Stage) -> Option<String> {
         let asked = match self.planner.job.options.rules.granularity {
             Some(Granularity::Tasks(count)) => count,
-            Some(Granularity::TasksPerNode(each)) => each.saturating_mul(self.links.len() as u64),
+            Some(Granularity::TasksPerNode(each)) => each.saturating_mul(self.roster.links().len() as u64),
             None => 0,
         };
-        let cores: u64 = self.links.values().map(|link| u64::from(link.slots)).sum();
+        let cores: u64 = self.roster.links().values().map(|link| u64::from(link.slots)).sum();
         if asked > units {
             Some(format!(
                 "the input has only {}, so there are fewer tasks than the {asked} asked for",
@@ -122,7 +122,7 @@ impl State {
     /// What the job is waiting for, and how long nothing must have moved before that is worth saying.
     pub fn stall(&self, is_planning: bool) -> Option<(Duration, String)> {
         let seconds = Duration::from_secs;
-        let (job, still) = (&self.planner.job, time(self.last_movement.elapsed()));
+        let (job, still) = (&self.planner.job, time(self.liveness.last_movement().elapsed()));
         if is_planning {
             let doing = if self.planner.resumed {
                 "checking the work that was finished before"
@@ -163,7 +163,7 @@ impl State {
                 format!("nothing has succeeded for {still}, and the latest runs failed; see marla logs"),
             ),
             Waiting::Unit { node, stage, unit, silence: None } => {
-                let (name, unit) = (self.name(node), self.describe(stage, unit));
+                let (name, unit) = (self.name(node), self.stages.describe(stage, unit));
                 (
                     seconds(30),
                     format!(

@@ -9,6 +9,7 @@ use marla_common::text::first_few;
 use marla_common::{Epoch, JobId, Result, wire};
 use marla_dependencies::Record;
 use marla_report::Report;
+use marla_storage::fs::is_networked;
 use marla_storage::job_dir;
 use marla_storage::placement::Placement;
 use marla_storage::rank_profile::RankProfile;
@@ -135,9 +136,11 @@ impl Master {
             tokio::task::spawn_blocking(program_checksum);
         }
 
+        let flushes =
+            options.flushes_everything() || is_networked(&store.scratch) || is_networked(&store.staging);
         let driver = Arc::new(tokio::sync::Notify::new());
         let state = State::new(
-            Planner { job, store, placement, resumed, record: record.into() },
+            Planner { job, store, placement, resumed, flushes, record: record.into() },
             recorder,
             memory,
             ranks,

@@ -24,6 +24,8 @@ pub struct Planner {
     pub store: Store,
     pub placement: Option<Placement>,
     pub resumed: bool,
+    /// Whether workers must flush what they write before they report it.
+    pub flushes: bool,
     /// What the job's result depends on, as it was last seen.
     pub record: Mutex<Record>,
 }

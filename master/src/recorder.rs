@@ -39,15 +39,18 @@ struct Log {
     path: PathBuf,
     file: File,
     pending: Vec<u8>,
-    /// Without what is pending.
+    /// What has been written to the file, without what is pending.
     length: u64,
 }
 
-/// How long the journal was when the job's programs were last looked at, and when they were last found unchanged.
+/// How much of the journal is known to come from the job's programs as they were at its start.
 #[derive(Default)]
 struct Trust {
+    /// The journal's length when the latest look at the programs began.
     looked_at: u64,
+    /// Its length at the start of the latest look that found them unchanged.
     vouched_for: u64,
+    /// A program has changed, so nothing more is journalled.
     is_lost: bool,
 }
 

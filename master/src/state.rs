@@ -1,63 +1,47 @@
-//! The master's state: feeds the scheduler its events, and carries out its actions.
+//! The master's state, behind one lock. It feeds the scheduler its events, and carries out its actions.
+//!
+//! Each part that has rules of its own is a type of its own. What needs several parts at once is in `sessions.rs`,
+//! `stages.rs` and `faults.rs`; what is said to the user is in `notices.rs` and `advice.rs`.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use marla_common::events::{self, LogEvent, Record};
-use marla_common::fault::FaultKind;
 use marla_common::text::counted;
-use marla_common::{Error, NodeId, StageIndex, Unit};
+use marla_common::{Error, NodeId};
 use marla_report::Fold;
 use marla_scheduler::{Action, Deaths, Event, PlanRequest, Scheduler, Strikes};
-use marla_storage::fs;
 use marla_storage::rank_profile::RankProfile;
-use rand::SeedableRng;
-use rand_chacha::ChaCha8Rng;
 
-use crate::Notify;
 use crate::injection::Injection;
 use crate::journal::{Entry, Memory};
+use crate::liveness::Liveness;
 use crate::planner::Planner;
 use crate::recorder::Recorder;
-use crate::sessions::Link;
-use crate::stages::KnownStage;
+use crate::roster::{Link, Roster};
+use crate::stage_table::StageTable;
+use crate::{Notify, trace};
 
 pub struct State {
     pub planner: Arc<Planner>,
     pub scheduler: Scheduler,
+    pub roster: Roster,
+    pub stages: StageTable,
+    pub injection: Injection,
+    pub liveness: Liveness,
     pub recorder: Recorder,
+    /// The report so far.
     pub fold: Fold,
     pub notify: Notify,
-    pub injection: Injection,
-    pub ranks: RankProfile,
-    pub random: ChaCha8Rng,
-    pub flushes: bool,
-    pub ids: HashMap<String, NodeId>,
-    pub links: BTreeMap<NodeId, Link>,
-    /// The nodes of `links` that came from each submitted allocation.
-    pub allocations: HashMap<u32, BTreeSet<NodeId>>,
-    pub starting: BTreeSet<String>,
-    pub sessions: u64,
-    pub open_streams: usize,
-    pub stages: Vec<KnownStage>,
-    /// What `--keep-going` left out: each unit's description and error.
-    pub skipped: BTreeMap<(StageIndex, Unit), (String, Error)>,
-    /// For the driver: a stage to plan, faults of its own to suffer, or the reason to end.
-    pub question: Option<PlanRequest>,
-    pub own_faults: Vec<FaultKind>,
-    pub failure: Option<Error>,
-    pub is_closing: bool,
-    pub has_warned_of_size: bool,
-    /// Set by a long pause, in which another master may have taken over; cleared once the directory says not.
-    pub doubts_since: Option<Instant>,
-    pub last_movement: Instant,
-    /// When the report was last fetched with the page's token.
-    pub last_viewed: Option<Instant>,
-    pub started: Instant,
-    last_awake: Instant,
-    /// What earlier masters knew.
+    /// What earlier masters knew, and the ranks that the user gave.
     pub memory: Memory,
+    pub ranks: RankProfile,
+    /// A stage for the driver to have planned.
+    pub plan_request: Option<PlanRequest>,
+    /// The reason for the driver to end the job.
+    pub failure: Option<Error>,
+    /// Set once the driver has begun to end the job, for any reason.
+    pub is_closing: bool,
     driver: Arc<tokio::sync::Notify>,
 }
 
@@ -70,46 +54,30 @@ impl State {
         notify: Notify,
         driver: Arc<tokio::sync::Notify>,
     ) -> Self {
-        let (options, store, now) = (&planner.job.options, &planner.store, Instant::now());
+        let (options, store) = (&planner.job.options, &planner.store);
         let started = LogEvent::Started {
             version: events::VERSION,
             job: planner.job.spec.kind.clone(),
             command: planner.job.command.clone(),
-            policy: options.rules.policy.name().into(),
+            policy: options.rules.policy.0.to_string(),
             emulated: options.is_emulated(),
             faults: options.faults.iter().map(|fault| fault.text.clone()).collect(),
         };
         let mut state = Self {
             scheduler: Scheduler::new(options.rules.clone(), store.epoch),
-            injection: Injection::new(&options.faults, &memory.fired_faults),
-            flushes: options.flushes_everything()
-                || fs::is_networked(&store.scratch)
-                || fs::is_networked(&store.staging),
-            random: ChaCha8Rng::seed_from_u64(store.id.0),
+            roster: Roster::default(),
+            stages: StageTable::default(),
+            injection: Injection::new(&options.faults, &memory.fired_faults, store.id),
+            liveness: Liveness::new(options.rules.lease),
             planner: Arc::new(planner),
             recorder,
             fold: Fold::default(),
             notify,
+            memory,
             ranks,
-            ids: HashMap::new(),
-            links: BTreeMap::new(),
-            allocations: HashMap::new(),
-            starting: BTreeSet::new(),
-            sessions: 0,
-            open_streams: 0,
-            stages: Vec::new(),
-            skipped: BTreeMap::new(),
-            question: None,
-            own_faults: Vec::new(),
+            plan_request: None,
             failure: None,
             is_closing: false,
-            has_warned_of_size: false,
-            doubts_since: None,
-            last_movement: now,
-            last_viewed: None,
-            started: now,
-            last_awake: now,
-            memory,
             driver,
         };
         state.log(started);
@@ -123,75 +91,68 @@ impl State {
         self.driver.notify_one();
     }
 
-    /// The driver wakes at least this often, so a longer gap is a pause of the whole process.
-    pub fn tick(&self) -> Duration {
-        (self.planner.job.options.rules.lease / 10).min(Duration::from_millis(100))
-    }
-
     fn notice_pause(&mut self) {
-        let now = Instant::now();
-        let gap = now - std::mem::replace(&mut self.last_awake, now);
-        if gap > self.tick() * 2 {
-            if gap > self.planner.job.options.rules.lease / 2 {
-                self.doubts_since = Some(now);
-                self.wake_driver();
-            }
-            self.last_movement = now;
-            self.feed(Event::Paused(gap - self.tick()));
+        if let Some(pause) = self.liveness.wake() {
+            self.feed(Event::Paused(pause));
         }
     }
 
-    /// An answer renews a lease, which only the job's current master may do.
+    /// An answer renews a worker's lease, which only the job's current master may do.
     pub fn may_answer(&mut self) -> bool {
         self.notice_pause();
-        self.doubts_since.is_none()
+        self.liveness.doubts_since().is_none()
     }
 
     pub fn feed(&mut self, event: Event) {
         self.feed_from(None, event);
     }
 
-    /// `asker` is about to get its orders, and needs no waking.
+    /// `asker` is about to get its orders in the answer to its pull, so it need not be woken.
     pub fn feed_from(&mut self, asker: Option<NodeId>, event: Event) {
         if !matches!(event, Event::Paused(_)) {
             self.notice_pause();
         }
-        for action in self.scheduler.handle(self.last_awake - self.started, event) {
-            match action {
-                Action::Wake(node) => {
-                    self.links.get(&node).filter(|_| Some(node) != asker).map_or((), Link::wake)
-                }
-                Action::Dismiss(node) => self.unlink(node),
-                Action::Keep { stage, node, attempt, finished } => self.keep(stage, node, attempt, &finished),
-                Action::RememberStrikes { node, strikes: Strikes { count, was_caught } } => {
-                    let node = self.name(node).into();
-                    self.recorder.journal(&Entry::Strikes { node, strikes: count, caught: was_caught });
-                }
-                Action::RememberDeaths { stage, unit, deaths: Deaths { all, alone } } => {
-                    let inputs_hash = self.stages[stage.index()].stage.inputs_hash;
-                    self.recorder.journal(&Entry::Deaths { stage, inputs_hash, unit, all, alone });
-                }
-                Action::NameLongRun { attempt, stage, unit, seconds, longest_peer } => {
-                    let name = self.describe(stage, unit);
-                    self.log(LogEvent::LongRun { attempt, unit, name, seconds, longest_peer });
-                }
-                Action::Log(log_event) => self.log(log_event),
-                Action::Plan(request) => {
-                    self.question = Some(request);
-                    self.wake_driver();
-                }
-                Action::Skip { stage, unit, error } => {
-                    drop(self.skipped.insert((stage, unit), (self.describe(stage, unit), error)))
-                }
-                Action::Abort { unit: None, error } => self.fail(error),
-                Action::Abort { unit: Some((stage, unit)), error } => {
-                    let times = counted(self.planner.job.options.rules.attempts.into(), "time");
-                    let error = self.with_advice(stage, error);
-                    self.fail(error.at(format!("{} failed {times}", self.describe(stage, unit))));
-                }
+        for action in self.scheduler.handle(self.liveness.age_when_awake(), event) {
+            if asker.is_none_or(|asker| action != Action::Wake(asker)) {
+                self.carry_out(action);
             }
         }
         self.arm_faults();
+    }
+
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Wake(node) => self.roster.links().get(&node).map_or((), Link::wake),
+            Action::Dismiss(node) => self.unlink(node),
+            Action::Keep { stage, node, attempt, finished } => {
+                trace::results(&self.fold, stage, attempt, &finished);
+                self.keep(stage, node, attempt, &finished);
+            }
+            Action::RememberStrikes { node, strikes: Strikes { count, was_caught } } => {
+                let node = self.name(node).into();
+                self.recorder.journal(&Entry::Strikes { node, strikes: count, caught: was_caught });
+            }
+            Action::RememberDeaths { stage, unit, deaths: Deaths { all, alone } } => {
+                let inputs_hash = self.stages[stage].inputs_hash;
+                self.recorder.journal(&Entry::Deaths { stage, inputs_hash, unit, all, alone });
+            }
+            Action::NameLongRun { attempt, stage, unit, seconds, longest_peer } => {
+                let name = self.stages.describe(stage, unit);
+                self.log(LogEvent::LongRun { attempt, unit, name, seconds, longest_peer });
+            }
+            Action::Log(event) => self.log(event),
+            Action::Plan(request) => {
+                self.plan_request = Some(request);
+                self.wake_driver();
+            }
+            Action::Skip { stage, unit, error } => self.stages.leave_out(stage, unit, error),
+            Action::Abort { unit: None, error } => self.fail(error),
+            Action::Abort { unit: Some((stage, unit)), error } => {
+                let times = counted(self.planner.job.options.rules.attempts.into(), "time");
+                let error = self.with_advice(stage, error);
+                self.fail(error.at(format!("{} failed {times}", self.stages.describe(stage, unit))));
+            }
+        }
     }
 
     /// The first reason to end is the one that is reported.
@@ -201,18 +162,18 @@ impl State {
     }
 
     pub fn log(&mut self, log_event: LogEvent) {
-        let record = Record { at: self.age(), log_event };
-        self.announce(&record.log_event);
-        self.fold.add(&record);
-        match &record.log_event {
-            LogEvent::Finished { .. }
-            | LogEvent::Planned { .. }
-            | LogEvent::Joined { .. }
-            | LogEvent::Left { .. } => {
-                self.last_movement = self.last_awake;
-            }
-            _ => {}
+        trace::event(&self.fold, &log_event);
+        self.announce(&log_event);
+        if let LogEvent::Finished { .. }
+        | LogEvent::Planned { .. }
+        | LogEvent::Grown { .. }
+        | LogEvent::Joined { .. }
+        | LogEvent::Left { .. } = log_event
+        {
+            self.liveness.note_movement();
         }
+        let record = Record { at: self.age(), log_event };
+        self.fold.add(&record);
         self.recorder.event(record);
     }
 
@@ -220,34 +181,29 @@ impl State {
         &self.fold.current().nodes[node.index()].name
     }
 
+    /// Introduces the node to the scheduler, if this is the first mention of its name.
     pub fn node_id(&mut self, name: &str) -> NodeId {
-        if let Some(&id) = self.ids.get(name) {
-            return id;
-        }
-        let id = NodeId(self.ids.len() as u32);
-        self.ids.insert(name.to_owned(), id);
-        let (strikes, ranked) =
-            (self.memory.strikes.get(name).copied().unwrap_or_default(), self.ranks.nodes.get(name).copied());
-        self.feed(Event::Named { name: name.to_owned(), strikes, ranked });
-        id
-    }
-
-    pub fn no_longer_starting(&mut self, name: &str) -> bool {
-        let was_starting = self.starting.remove(name);
-        if was_starting {
-            self.feed(Event::Starting(self.starting.len() as u32));
-            self.wake_driver();
-        }
-        was_starting
+        self.roster.id_of(name).unwrap_or_else(|| {
+            let id = self.roster.add_name(name);
+            let strikes = self.memory.strikes.get(name).copied().unwrap_or_default();
+            self.feed(Event::Named {
+                name: name.to_owned(),
+                strikes,
+                ranked: self.ranks.nodes.get(name).copied(),
+            });
+            id
+        })
     }
 
     /// Seconds since the master started.
     pub fn age(&self) -> f64 {
-        self.started.elapsed().as_secs_f64()
+        self.liveness.age().as_secs_f64()
     }
 
+    /// The time since the first task was given out.
     pub fn job_time(&self) -> Duration {
-        let first = self.fold.first_task().map_or(Duration::MAX, Duration::from_secs_f64);
-        self.started.elapsed().saturating_sub(first)
+        self.liveness
+            .age()
+            .saturating_sub(self.fold.first_task().map_or(Duration::MAX, Duration::from_secs_f64))
     }
 }

@@ -84,7 +84,8 @@ pub struct Store {
     pub epoch: Epoch,
     pub output: Output,
     pub scratch: PathBuf,
-    /// Named after the epoch. A new master renames it, so an old one that wakes has nothing to commit.
+    /// Where the output is written before the commit. It is named after the epoch, and a new master renames it. So an
+    /// old master that wakes from a pause finds nothing to commit.
     pub staging: PathBuf,
 }
 
@@ -152,7 +153,7 @@ impl Store {
         discard_scratch(&self.dir, &self.output, self.id);
     }
 
-    /// Says that this master has ended. It needs no room on the disk.
+    /// Says that this master has ended, by emptying its claim. That works even on a full disk.
     pub fn release(&self) {
         if !self.is_deposed() {
             fs::discard(&self.dir.contact());

@@ -1,61 +1,59 @@
-//! What a worker has measured, gathered so that the event log gets it now and then and not with every pull.
+//! What a worker has measured. It is gathered here, so that the event log gets it now and then and not with every pull.
 
 use marla_common::core_time::CoreTime;
 use marla_common::events::{LogEvent, UnitTimes};
 use marla_common::wire::Finished;
 use marla_common::{NodeId, StageIndex};
 
-use crate::state::State;
-
 /// A sheet is logged after this many seconds, or after this share of the job's age if that is longer.
 const SHORTEST_PERIOD: f64 = 0.5;
 const SHARE_OF_AGE: f64 = 0.02;
 
+/// Each method is given the master's age in seconds, and returns the event to log, if one is due.
 #[derive(Default)]
 pub struct Timesheet {
-    /// The worker's running total, and as much of it as is in the log.
+    /// The worker's running total, and how much of it is in the log.
     total: CoreTime,
     logged: CoreTime,
     logged_at: f64,
+    /// The units of this stage that the worker has finished since.
     stage: StageIndex,
     units: UnitTimes,
 }
 
-impl State {
-    fn timesheet(&mut self, node: NodeId) -> Option<&mut Timesheet> {
-        self.links.get_mut(&node).map(|link| &mut link.timesheet)
-    }
-
+impl Timesheet {
     /// A message that was repeated or overtaken adds nothing.
-    pub fn time_cores(&mut self, node: NodeId, total: CoreTime) {
-        let now = self.age();
-        let Some(sheet) = self.timesheet(node) else { return };
-        sheet.total = sheet.total.plus(total.since(sheet.total));
-        if now - sheet.logged_at >= SHORTEST_PERIOD.max(now * SHARE_OF_AGE) {
-            self.log_timesheet(node);
-        }
+    pub fn add_core_time(&mut self, node: NodeId, now: f64, total: CoreTime) -> Option<LogEvent> {
+        self.total = self.total.plus(total.since(self.total));
+        (now - self.logged_at >= SHORTEST_PERIOD.max(now * SHARE_OF_AGE)).then(|| self.take(node, now))?
     }
 
-    pub fn time_units(&mut self, node: NodeId, stage: StageIndex, won: &[Finished]) {
-        if self.timesheet(node).is_some_and(|sheet| sheet.stage != stage) {
-            self.log_timesheet(node);
-        }
-        let Some(sheet) = self.timesheet(node) else { return };
-        sheet.stage = stage;
-        for done in won {
+    pub fn add_units(
+        &mut self,
+        node: NodeId,
+        now: f64,
+        stage: StageIndex,
+        finished: &[Finished],
+    ) -> Option<LogEvent> {
+        let of_last_stage = (self.stage != stage).then(|| self.take(node, now)).flatten();
+        self.stage = stage;
+        for done in finished {
             let seconds = f64::from(done.seconds).clamp(0.0, 1e9);
-            sheet.units.add(UnitTimes { count: 1, bytes: done.bytes, seconds, longest: seconds });
+            self.units.add(UnitTimes { count: 1, bytes: done.bytes, seconds, longest: seconds });
         }
+        of_last_stage
     }
 
-    pub fn log_timesheet(&mut self, node: NodeId) {
-        let now = self.age();
-        let Some(sheet) = self.timesheet(node) else { return };
-        let cores = sheet.total.since(std::mem::replace(&mut sheet.logged, sheet.total));
-        let (stage, units) = (sheet.stage, std::mem::take(&mut sheet.units));
-        sheet.logged_at = now;
-        if cores != CoreTime::default() || units.count > 0 {
-            self.log(LogEvent::Timed { node, cores, stage, units });
-        }
+    /// All that has not been logged yet.
+    pub fn take(&mut self, node: NodeId, now: f64) -> Option<LogEvent> {
+        let cores = self.total.since(std::mem::replace(&mut self.logged, self.total));
+        let (stage, units) = (self.stage, std::mem::take(&mut self.units));
+        self.logged_at = now;
+        (cores != CoreTime::default() || units.count > 0).then_some(LogEvent::Timed {
+            node,
+            cores,
+            stage,
+            units,
+        })
     }
 }

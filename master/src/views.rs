@@ -3,7 +3,6 @@
 //! The serving thread only copies the fold. Another thread makes the answer, one at a time, so no viewer costs a lease.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
@@ -85,7 +84,7 @@ async fn show_status(
         }
     };
     if read_only.is_some() {
-        views.handle.state().last_viewed = Some(Instant::now());
+        views.handle.note_page_view();
     }
     let json =
         move |fold: Fold, now| serde_json::to_string(&fold.report_from(first, now)).unwrap_or_default();

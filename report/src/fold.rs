@@ -93,6 +93,11 @@ impl Fold {
         self.running.get(&attempt).map(|&place| self.named(place))
     }
 
+    /// Of an attempt that is running.
+    pub fn task_of(&self, attempt: AttemptId) -> Option<(StageIndex, TaskId)> {
+        self.running.get(&attempt).map(|&place| self.rows.get(place)).map(|row| (row.stage, row.task))
+    }
+
     pub fn add(&mut self, record: &Record) {
         if self.report.status != JobStatus::Running {
             return;

@@ -1,7 +1,7 @@
 //! The possible causes of a slow job: how much time each has cost, and what to tell the user about it.
 
 use marla_common::events::UnitTimes;
-use marla_common::options::Policy;
+use marla_common::options::PolicyName;
 use marla_common::stage::SizedBy;
 use marla_common::text::{counted, grouped, seconds, size};
 
@@ -51,7 +51,7 @@ impl Evidence<'_> {
     }
 
     fn is_adaptive(&self) -> bool {
-        self.report.policy == Policy::Adaptive.name()
+        self.report.policy == PolicyName::ADAPTIVE
     }
 
     fn percent(&self, core_seconds: f64) -> String {

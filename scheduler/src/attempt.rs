@@ -11,7 +11,7 @@ use crate::queue::Task;
 pub struct Attempt {
     pub node: NodeId,
     pub task: Task,
-    /// Without its units, which the task has.
+    /// Its `units` are left empty, since the task has them.
     pub assignment: Assignment,
     pub started: Duration,
     pub runs_at_start: RunsSnapshot,
@@ -19,12 +19,12 @@ pub struct Attempt {
     pub is_isolated: bool,
     /// The units that it has neither reported nor given up.
     pub open: UnitSet,
-    /// As last reported.
+    /// The units that were running at the last report.
     pub running: Vec<Unit>,
-    /// Those of them that have been named for taking long.
+    /// Those of them that the user has been warned about, for taking long.
     pub long_runs: Vec<Unit>,
     pub won: u64,
-    /// A duplicate answers for its units now. What it finishes first still counts.
+    /// A duplicate is responsible for its units now. Whatever this attempt finishes first still counts.
     pub superseded: bool,
     pub cut: Option<CutRequest>,
 }

@@ -1,9 +1,8 @@
-//! Late binding: which units a node gets when it asks.
+//! Which units a node gets when it asks. Units are bound to a node only then, so faster nodes get more of them.
 
 use std::time::Duration;
 
 use marla_common::events::{LogEvent, Origin};
-use marla_common::options::Policy;
 use marla_common::stage::Role;
 use marla_common::wire::Assignment;
 use marla_common::{AttemptId, NodeId, StageIndex, Unit, UnitSet};
@@ -15,7 +14,7 @@ use crate::machine::{Phase, Scheduler};
 use crate::queue::Task;
 
 impl Scheduler {
-    /// Serves the node that has just asked; and every waiting node, fastest cores first, if units came free.
+    /// Serves the node that has just asked. If units have come free, it serves every waiting node, fastest cores first.
     pub(crate) fn dispatch(&mut self, asker: Option<NodeId>) {
         let Phase::Running(stage) = self.phase else { return };
         if self.gathered.is_none() {
@@ -37,7 +36,7 @@ impl Scheduler {
         }
     }
 
-    /// By rank, which outlasts the stage in which it was measured.
+    /// The speed of one of the node's cores, judged by its weight. Unlike its measured pace, that outlasts a stage.
     pub(crate) fn core_speed(&self, node: NodeId) -> f64 {
         self.nodes[node].weight / f64::from(self.nodes[node].slots)
     }
@@ -45,7 +44,7 @@ impl Scheduler {
     /// Hadoop's way: equal tasks, dealt out to the nodes that are there at the start.
     fn bind_if_static(&mut self, index: StageIndex) {
         let stage = &self.stages[index.index()];
-        if self.rules.policy != Policy::Static || matches!(stage.role, Role::Check | Role::Pinned) {
+        if !self.policy.deals_in_advance || matches!(stage.role, Role::Check | Role::Pinned) {
             return;
         }
         if stage.queue.fresh() > 0 {
@@ -57,7 +56,7 @@ impl Scheduler {
         }
     }
 
-    /// Under the fair rule a node on probation waits for the others' runs, so no work may wait for it in turn.
+    /// A node on probation is waiting to see how the others' runs go. Work that was bound to it would never be run.
     fn may_be_dealt_to(&self, node: NodeId) -> bool {
         self.nodes[node].is_admitted() && !self.is_blacklisted(node) && self.may_work(node)
     }
@@ -96,11 +95,11 @@ impl Scheduler {
         // A node that keeps failing gets no more at once than would put it on probation.
         let (streak, held) = (self.tracker.conduct(node).streak, self.nodes[node].attempts.len() as u32);
         let has_enough = streak > 0 && held > 0 && streak + held >= self.rules.strikes && self.usable() > 1;
-        is_early || has_enough || self.is_spoken_for(node)
+        is_early || has_enough || self.must_get_no_more(node)
     }
 
     /// Whether the node must get nothing beside what it holds.
-    fn is_spoken_for(&self, node: NodeId) -> bool {
+    fn must_get_no_more(&self, node: NodeId) -> bool {
         self.is_blacklisted(node) || self.is_isolating(node)
     }
 
@@ -116,18 +115,18 @@ impl Scheduler {
         Some(self.stages[self.stages[stage.index()].checks()?.index()].producers[unit as usize])
     }
 
-    /// A task that has gone wrong goes to the nodes on which it did so least, and of those to the most trusted.
-    /// A node that would check its own piece counts as having failed it.
+    /// A task that has failed goes to one of the nodes on which it has failed least often, and among those to the most
+    /// trusted. For a check, the node that made the result counts as having failed it once, so that another is preferred.
     pub(crate) fn may_take(&self, node: NodeId, stage: StageIndex, task: &Task) -> bool {
         let needs_empty_node = task.was_lost && self.deaths_of(stage, &task.charged).call_for_isolation();
-        if self.is_spoken_for(node) || needs_empty_node && !self.nodes[node].attempts.is_empty() {
+        if self.must_get_no_more(node) || needs_empty_node && !self.nodes[node].attempts.is_empty() {
             return false;
         }
         let failed_on = task.charged.iter().map(|&unit| &self.tracker.history(stage, unit).failed_on[..]);
         let mut marked = failed_on.max_by_key(|nodes| nodes.len()).unwrap_or_default().to_vec();
         let has_failed = !marked.is_empty();
         marked.extend(task.units.first().and_then(|unit| self.producer(stage, unit)));
-        // In an outage the node that should have it may be held back.
+        // In an outage the best node may be held back, so any node will do.
         if has_failed && self.outages.is_on() {
             return self.may_work(node);
         }
@@ -156,7 +155,7 @@ impl Scheduler {
     fn next_returned(&mut self, node: NodeId, index: StageIndex) -> Option<Task> {
         let declines = self.declines(node, index);
         loop {
-            // A task that has gone wrong is never declined: the faster nodes may be the ones that it is kept from.
+            // A slow node never declines a task that has failed, since it may have failed on all the faster nodes.
             let is_open =
                 |task: &Task| !(declines && task.charged.is_empty()) && self.may_take(node, index, task);
             let place = self.stages[index.index()].queue.returned().position(is_open)?;
@@ -207,7 +206,8 @@ impl Scheduler {
                 }
             }
             Role::Even | Role::LargestFirst => {
-                // Its own blocks first; then those that are nobody's; then those of the node furthest behind.
+                // A node first gets units whose data it holds, then those whose data nobody holds, and then those of the
+                // node that is furthest behind.
                 while units.len() < size && queue.fresh() > 0 && (units.is_empty() || is_exact) {
                     let missing = size - units.len();
                     let some = |units: UnitSet| Some(units).filter(|units| !units.is_empty());

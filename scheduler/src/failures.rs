@@ -20,7 +20,7 @@ const FIRST_RETRY_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(60);
 
 impl Scheduler {
-    pub(crate) fn on_failed(&mut self, id: AttemptId, failures: &[(Unit, Error)]) {
+    pub(crate) fn fail_attempt(&mut self, id: AttemptId, failures: &[(Unit, Error)]) {
         let is_final =
             |(_, error): &&(Unit, Error)| matches!(error.kind, ErrorKind::Invalid | ErrorKind::Stopped);
         let (_, first) = &failures[0];
@@ -32,7 +32,8 @@ impl Scheduler {
         self.end_attempt(id, Outcome::Failed, Some(first.message.clone()), &charged);
     }
 
-    /// Records one failure of the attempt's node, and takes an attempt from each of these units.
+    /// Records one failure of the attempt's node, which the fault tracker may later turn into a strike, and uses up one of
+    /// the tries of each of these units. Neither happens in an outage.
     fn charge(&mut self, id: AttemptId, failures: &[(Unit, Error)]) {
         let attempt = &self.attempts[&id];
         let (node, stage, at_start) = (attempt.node, attempt.stage(), attempt.runs_at_start);
@@ -81,7 +82,7 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn on_rejected(&mut self, id: AttemptId, mut rejections: Vec<Rejection>) {
+    pub(crate) fn take_rejections(&mut self, id: AttemptId, mut rejections: Vec<Rejection>) {
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let (reader, reading) = (attempt.node, attempt.stage());
         rejections.retain(|rejection| rejection.stage < reading && attempt.open.remove(rejection.unit));

@@ -17,9 +17,11 @@ mod machine;
 mod membership;
 mod nodes;
 mod outage;
+pub mod policy;
 mod progress;
 mod queue;
 mod ranking;
+mod reactor;
 mod rescue;
 mod sizing;
 mod slot_changes;
@@ -116,19 +118,19 @@ pub enum Action {
     Wake(NodeId),
     /// The node's session is over.
     Dismiss(NodeId),
-    /// These units were won, and belong in the journal.
+    /// These are the first results of their units, and are to be journalled.
     Keep {
         stage: StageIndex,
         node: NodeId,
         attempt: AttemptId,
         finished: Vec<Finished>,
     },
-    /// For the journal, and so for the next master's `Event::Named`.
+    /// To be journalled. The next master passes it back in `Event::Named`.
     RememberStrikes {
         node: NodeId,
         strikes: Strikes,
     },
-    /// For the journal, and so for the next master's `PlannedStage`.
+    /// To be journalled. The next master passes it back in `PlannedStage`.
     RememberDeaths {
         stage: StageIndex,
         unit: Unit,
@@ -143,7 +145,7 @@ pub enum Action {
         longest_peer: f64,
     },
     Log(LogEvent),
-    /// Every stage before `request.stage` is complete.
+    /// Every stage before `request.stage` is complete: ask the job what comes next.
     Plan(PlanRequest),
     /// The unit has used up its attempts, and the job goes on without it.
     Skip {
@@ -161,7 +163,7 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PlanRequest {
     pub stage: StageIndex,
-    /// Tells an answer that a redo has overtaken.
+    /// Differs for every request, so that an answer which a redo has overtaken can be ignored.
     pub serial: u32,
 }
 

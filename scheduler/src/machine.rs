@@ -1,12 +1,11 @@
-//! The machine itself: its state and its entry points.
+//! The scheduler's state, and the questions that the master may ask about it. Events are handled in `reactor.rs`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use marla_common::causes::Departure;
 use marla_common::events::LogEvent;
-use marla_common::options::{Policy, Quorum, Rules};
+use marla_common::options::{Quorum, Rules};
 use marla_common::ranks::Ranked;
 use marla_common::unit_result::KeptResult;
 use marla_common::wire::Orders;
@@ -16,9 +15,10 @@ use crate::attempt::Attempt;
 use crate::fault_tracker::FaultTracker;
 use crate::nodes::Nodes;
 use crate::outage::Outages;
+use crate::policy::Policy;
 use crate::ranking::Ranking;
 use crate::stage::{StageRecord, StageState};
-use crate::{Action, Event, PlanRequest};
+use crate::{Action, PlanRequest};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Phase {
@@ -46,10 +46,11 @@ pub enum Waiting {
 
 pub struct Scheduler {
     pub(crate) rules: Rules,
+    pub(crate) policy: &'static Policy,
     pub(crate) epoch: Epoch,
-    /// Time as leases count it: without the master's pauses.
+    /// The time, without the master's pauses: a worker cannot be blamed for silence while nobody was listening.
     pub(crate) now: Duration,
-    paused: Duration,
+    pub(crate) paused: Duration,
     pub(crate) phase: Phase,
     pub(crate) plan_requests: u32,
     pub(crate) stages: Vec<StageState>,
@@ -58,7 +59,7 @@ pub struct Scheduler {
     /// How many nodes the quorum counted, once it is met.
     pub(crate) gathered: Option<u32>,
     pub(crate) deserted_since: Option<Duration>,
-    /// Its order must never decide anything.
+    /// The order of a hash map differs between runs, so no decision may depend on it.
     pub(crate) attempts: HashMap<AttemptId, Attempt>,
     pub(crate) attempt_count: u64,
     pub(crate) tracker: FaultTracker,
@@ -78,6 +79,7 @@ impl Scheduler {
             tracker: FaultTracker::new(&rules),
             outages: Outages::default(),
             ranking: Ranking::new(rules.tune_ranks),
+            policy: Policy::of(&rules),
             rules,
             epoch,
             now: Duration::ZERO,
@@ -97,32 +99,6 @@ impl Scheduler {
         }
     }
 
-    pub fn handle(&mut self, now: Duration, event: Event) -> Vec<Action> {
-        if let Event::Paused(pause) = event {
-            self.paused += pause;
-        }
-        self.now = now.saturating_sub(self.paused).max(self.now);
-        let asker = if let Event::Heard { node, .. } = &event { Some(*node) } else { None };
-        match event {
-            Event::Named { name, strikes, ranked } => self.on_named(name, strikes, ranked),
-            Event::Starting(count) => self.on_starting(count),
-            Event::Joined { node, slots, capacity } => self.on_joined(node, slots, capacity),
-            Event::Heard { node, status } => self.on_heard(node, status),
-            Event::Disconnected { node } => self.lose(node, Departure::ConnectionClosed),
-            Event::Planned { request, stage } => self.on_planned(request, stage),
-            Event::Released { request, stage } => self.on_released(request, stage),
-            Event::Grown { stage, growth } => self.on_grown(stage, growth),
-            Event::Damaged { request, stage, units } => self.on_damaged(request, stage, &units),
-            Event::Halted => self.phase = Phase::Halted,
-            Event::Tick => self.on_tick(),
-            Event::Paused(_) => {}
-        }
-        self.finish_stage_if_complete();
-        self.count_workers();
-        self.dispatch(asker);
-        std::mem::take(&mut self.actions)
-    }
-
     pub fn next_deadline(&self) -> Option<Duration> {
         let lease = self.nodes.longest_silent().next().map(|node| self.nodes[node].heard + self.rules.lease);
         let patience = self.deserted_since.zip(self.rules.wait).map(|(since, wait)| since + wait);
@@ -130,7 +106,7 @@ impl Scheduler {
         deadlines.min().filter(|_| self.phase != Phase::Halted).map(|deadline| deadline + self.paused)
     }
 
-    /// All that the node should be doing.
+    /// Everything that the node should be doing, whether or not it has been told before.
     pub fn orders(&self, node: NodeId) -> Orders {
         let node = &self.nodes[node];
         let attempts = || node.attempts.iter().map(|id| &self.attempts[id]);
@@ -141,14 +117,15 @@ impl Scheduler {
         }
     }
 
-    /// How often workers should report. Small clusters report more often, which sharpens splitting.
+    /// How often workers should report. Small clusters report more often, so that tasks can be split more exactly.
     pub fn pull_interval(&self) -> Duration {
         let by_size = Duration::from_micros(500) * self.nodes.admitted();
         by_size.clamp(Duration::from_millis(200), Duration::from_secs(1)).min(self.rules.lease / 4)
     }
 
+    /// Whether a node's cores take their units from one cursor. See `Policy::adapts`.
     pub fn shares_cursor(&self) -> bool {
-        self.rules.policy == Policy::Adaptive
+        self.policy.adapts
     }
 
     pub fn is_current(&self, request: PlanRequest) -> bool {
@@ -214,14 +191,6 @@ impl Scheduler {
     pub(crate) fn abort(&mut self, unit: Option<(StageIndex, Unit)>, error: Error) {
         if std::mem::replace(&mut self.phase, Phase::Halted) != Phase::Halted {
             self.actions.push(Action::Abort { unit, error });
-        }
-    }
-
-    fn on_tick(&mut self) {
-        if self.phase != Phase::Halted {
-            self.expire_leases();
-            self.rank_if_due();
-            self.stop_if_deserted();
         }
     }
 }

@@ -1,57 +1,18 @@
 //! Nodes coming and going: the quorum, leases, and patience when none is left.
 
-use marla_common::causes::{Departure, StrikeReason};
+use marla_common::causes::Departure;
 use marla_common::events::LogEvent;
-use marla_common::options::{Policy, Quorum};
-use marla_common::ranks::{Ranked, weight};
+use marla_common::options::Quorum;
 use marla_common::stage::Role;
 use marla_common::text::{counted, time};
 use marla_common::{Error, NodeId, StageIndex};
 
-use crate::conduct::{Standing, StrikeCause};
+use crate::Action;
+use crate::conduct::Standing;
 use crate::machine::Scheduler;
-use crate::nodes::Node;
 use crate::speed::Speed;
-use crate::{Action, Strikes};
 
 impl Scheduler {
-    pub(crate) fn on_named(&mut self, name: String, strikes: Strikes, ranked: Option<Ranked>) {
-        let node =
-            self.nodes.add(Node { name: name.clone(), weight: 1.0, remembered: strikes, ..Node::default() });
-        self.tracker.add_node(strikes);
-        self.ranking.add_node(ranked);
-        self.log(LogEvent::Named { node, name });
-        self.update_standing(node);
-        self.await_trial(node);
-        if strikes.count > 0 {
-            let sentence = "strikes from before the job resumed".into();
-            self.log_strike(node, strikes.count, StrikeCause { reason: StrikeReason::CarriedOver, sentence });
-        }
-        if let Some(Ranked { rank, incapable }) = ranked {
-            self.log(LogEvent::Ranked { node, rank: rank.round() as u8, incapable });
-            if matches!(self.rules.policy, Policy::Adaptive | Policy::Actcap | Policy::OneActcap) {
-                self.nodes.update(node, |node| (node.weight, node.incapable) = (weight(rank), incapable));
-            }
-        }
-    }
-
-    pub(crate) fn on_starting(&mut self, count: u32) {
-        self.starting = count;
-        self.should_dispatch |= count == 0;
-    }
-
-    pub(crate) fn on_joined(&mut self, id: NodeId, slots: u32, capacity: f64) {
-        self.lose(id, Departure::JoinedAgain);
-        let (now, by_capacity) = (self.now, self.rules.policy == Policy::CpuRatio);
-        self.nodes.update(id, |node| {
-            (node.connected, node.slots, node.heard, node.sequence) = (true, slots.max(1), now, 0);
-            (node.latest, node.seen) = Default::default();
-            if by_capacity {
-                node.weight = capacity.clamp(1e-3, 1e9);
-            }
-        });
-    }
-
     pub(crate) fn expire_leases(&mut self) {
         let expired = |node: &NodeId| self.nodes[*node].heard + self.rules.lease <= self.now;
         for node in self.nodes.longest_silent().take_while(expired).collect::<Vec<_>>() {
@@ -59,7 +20,7 @@ impl Scheduler {
         }
     }
 
-    /// Silent for longer than its reports explain, though its lease may still hold.
+    /// Whether the node has missed several reports in a row. Its lease may still hold.
     pub(crate) fn is_silent(&self, node: NodeId) -> bool {
         self.now > self.nodes[node].heard + self.pull_interval() * 5
     }

@@ -2,63 +2,35 @@
 
 use std::time::Duration;
 
-use marla_common::causes::Departure;
 use marla_common::events::{LogEvent, Origin, Outcome};
 use marla_common::stage::Role;
 use marla_common::unit_result::KeptResult;
-use marla_common::wire::{Cut, Finished, Progress, Status};
-use marla_common::{AttemptId, NodeId, StageIndex, Unit, UnitSet};
+use marla_common::wire::{Cut, Finished, Progress};
+use marla_common::{AttemptId, StageIndex, Unit, UnitSet};
 
 use crate::Action;
 use crate::machine::{Phase, Scheduler};
 use crate::queue::Task;
 
-/// Times come off the wire, and go into sums that must stay finite.
-fn seconds(reported: f32) -> f64 {
+/// A time that a worker has reported, bounded so that no sum of such times can overflow.
+pub fn sane_seconds(reported: f32) -> f64 {
     if reported > 0.0 { f64::from(reported).min(1e8) } else { 0.0 }
 }
 
 impl Scheduler {
-    pub(crate) fn on_heard(&mut self, id: NodeId, status: Status) {
-        if !self.nodes[id].connected || status.sequence <= self.nodes[id].sequence {
-            return;
-        }
-        self.follow_slots(id, status.slots);
-        let now = self.now;
-        let ages =
-            status.attempts.iter().flat_map(|progress| &progress.running).map(|&(_, age)| seconds(age));
-        self.nodes.update(id, |node| {
-            (node.heard, node.sequence, node.seen) = (now, status.sequence, status.seen);
-            // A wish sent before the last task arrived has already been granted.
-            node.wants_task = status.wants_task && status.slots > 0 && status.seen >= node.latest;
-            node.speed.set_running(ages);
-        });
-        for progress in status.attempts {
-            if self.attempts.get(&progress.attempt).is_some_and(|attempt| attempt.node == id) {
-                self.on_progress(progress, status.leaving);
-            }
-        }
-        if status.leaving && self.nodes[id].connected {
-            self.dismiss(
-                id,
-                if self.phase == Phase::Halted { Departure::JobEnded } else { Departure::AskedToStop },
-            );
-        }
-        self.estimate_end(id);
-    }
-
-    fn on_progress(&mut self, progress: Progress, leaving: bool) {
+    /// Takes in what a worker says about one of its attempts.
+    pub(crate) fn take_progress(&mut self, progress: Progress, leaving: bool) {
         let Progress { attempt: id, finished, running, rejections, cut, ended, failures } = progress;
-        self.on_finished(id, finished);
-        self.on_rejected(id, rejections);
+        self.keep_first_results(id, finished);
+        self.take_rejections(id, rejections);
         if let Some(cut) = cut {
-            self.on_cut(id, cut);
+            self.hand_over_cut(id, cut);
         }
-        // A verdict on any of that may have sent the node away.
+        // What was just reported may have led to a strike, and the node may have been sent away.
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let is_open = |(unit, _): &(Unit, f32)| attempt.open.contains(*unit);
         let running: Vec<_> =
-            running.into_iter().filter(is_open).map(|(unit, age)| (unit, seconds(age))).collect();
+            running.into_iter().filter(is_open).map(|(unit, age)| (unit, sane_seconds(age))).collect();
         attempt.running = running.iter().map(|&(unit, _)| unit).collect();
         let failures: Vec<_> =
             failures.into_iter().filter(|(unit, _)| attempt.open.contains(*unit)).collect();
@@ -71,7 +43,7 @@ impl Scheduler {
             self.note_running(id, Duration::from_secs_f64(oldest));
         }
         if ended && !failures.is_empty() && !leaving && self.phase != Phase::Halted {
-            self.on_failed(id, &failures);
+            self.fail_attempt(id, &failures);
         } else if all_settled {
             self.withdraw(
                 id,
@@ -82,8 +54,8 @@ impl Scheduler {
         }
     }
 
-    /// A unit's first report wins.
-    fn on_finished(&mut self, id: AttemptId, mut finished: Vec<Finished>) {
+    /// The first result that is reported for a unit is the one that counts, so each unit reaches the output once.
+    fn keep_first_results(&mut self, id: AttemptId, mut finished: Vec<Finished>) {
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         finished.retain(|done| attempt.open.remove(done.unit));
         if finished.is_empty() {
@@ -94,7 +66,7 @@ impl Scheduler {
         let stage = &mut later[0];
         let checked = stage.checks().map(|checked| (checked, &earlier[checked.index()]));
         if self.phase == Phase::Running(index) {
-            let total = finished.iter().map(|done| seconds(done.seconds)).sum();
+            let total = finished.iter().map(|done| sane_seconds(done.seconds)).sum();
             self.nodes.update(node, |node| node.speed.record(finished.len(), total, node.slots));
         }
         let (mut verdicts, mut outdated) = (Vec::new(), UnitSet::default());
@@ -115,13 +87,13 @@ impl Scheduler {
             stage.record.succeeded += 1;
             stage.record.is_in_long_outage = false;
             stage.record.retried += u64::from(self.tracker.history(index, *unit).used_attempts > 0);
-            stage.record.longest = stage.record.longest.max(seconds(*took));
+            stage.record.longest = stage.record.longest.max(sane_seconds(*took));
             verdicts.extend(self.tracker.on_completed(index, *unit, node));
             true
         });
         attempt.won += finished.len() as u64;
         self.return_units(id, outdated, Origin::Retry, &[]);
-        if let Some(quickest) = finished.iter().map(|done| seconds(done.seconds)).reduce(f64::min) {
+        if let Some(quickest) = finished.iter().map(|done| sane_seconds(done.seconds)).reduce(f64::min) {
             let bytes = finished.iter().fold(0u64, |sum, done| sum.saturating_add(done.bytes));
             self.log(LogEvent::Finished { stage: index, node, units: finished.len() as u64, bytes });
             self.actions.push(Action::Keep { stage: index, node, attempt: id, finished });
@@ -133,7 +105,8 @@ impl Scheduler {
         self.carry_out(verdicts);
     }
 
-    fn on_cut(&mut self, id: AttemptId, Cut { asked, accepted }: Cut) {
+    /// The worker has given up the end of its task. The idle node that this was asked for gets it, if it still wants it.
+    fn hand_over_cut(&mut self, id: AttemptId, Cut { asked, accepted }: Cut) {
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
         let mut given_up = attempt.open.take_from(accepted);
         given_up.subtract(&self.stages[attempt.stage().index()].settled);
@@ -154,7 +127,7 @@ impl Scheduler {
         }
     }
 
-    /// Puts units of an attempt at the front of the queue, unless a duplicate answers for them.
+    /// Puts units of an attempt back in the queue, unless a duplicate is running them. `charged` are those that went wrong.
     pub(crate) fn return_units(
         &mut self,
         id: AttemptId,
@@ -179,12 +152,13 @@ impl Scheduler {
             whole.part(charged.filter(|&unit| is_wanted(unit) && units.remove(unit)).collect(), origin)
         };
         let isolated = take_apart(&|unit| self.deaths_of(index, &[unit]).call_for_isolation());
-        // Equal tasks stay whole. Otherwise sound units need not wait for the node or the time that a charged one needs.
+        // Under a policy of equal tasks, a task is retried whole. Otherwise the units that went wrong are retried apart,
+        // so that the others need not wait for the node or the moment that those need.
         let apart = take_apart(&|_| self.shares_cursor());
-        // A node may be waiting to hear whether these units are sound.
+        // These go near the front, since a node's standing may depend on whether they succeed elsewhere.
         self.queue_retry(index, apart, 0);
         self.queue_retry(index, whole.part(units, origin), usize::MAX);
-        // First of all, so that one unit is tracked down before many have cost workers.
+        // Units that may be killing workers go first of all, so that the culprit is found before more workers die.
         self.stages[index.index()].queue.give_back_at(0, isolated);
     }
 

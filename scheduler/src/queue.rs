@@ -1,4 +1,4 @@
-//! The units of a stage that no attempt answers for.
+//! The units of a stage that are waiting: they are not finished, and no attempt is responsible for them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -11,7 +11,7 @@ pub struct Task {
     pub id: TaskId,
     pub units: UnitSet,
     pub origin: Origin,
-    /// Those of its units that have gone wrong before.
+    /// Those of its units that have failed, were lost or were rejected before.
     pub charged: Vec<Unit>,
     /// A worker was lost while it held the task.
     pub was_lost: bool,
@@ -32,12 +32,13 @@ pub type UnitsByNode = BTreeMap<NodeId, UnitSet>;
 pub struct Queue {
     /// Tasks that came back. They go before all else.
     returned: VecDeque<Task>,
-    /// Retries that wait for their time, with a count that keeps the keys apart; and how many units they have.
+    /// Retries that must wait until a certain time. The count in the key keeps apart those with the same time.
     put_off: BTreeMap<(Duration, u64), Task>,
     put_off_count: u64,
     put_off_units: u64,
     /// Tasks that were bound to nodes in advance.
     bound: BTreeMap<NodeId, VecDeque<Task>>,
+    /// How many units the returned and the bound tasks have.
     in_tasks: u64,
     /// The units that have never been in a task.
     fresh: UnitSet,

@@ -1,14 +1,14 @@
-//! Feeds ActCap during a job's main stages, and turns what it finds into each policy's weights.
+//! Feeds ActCap during a job's main stages, and turns what it finds into weights, as the policy says.
 
 use std::time::Duration;
 
 use marla_common::events::LogEvent;
-use marla_common::options::Policy;
-use marla_common::ranks::{Ranked, weight};
+use marla_common::ranks::Ranked;
 use marla_common::{NodeId, StageIndex};
 
-use crate::actcap::{ActCap, Observation, PHASE};
+use crate::actcap::{ActCap, Observation};
 use crate::machine::{Phase, Scheduler};
+use crate::policy::{Clue, Weight};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 
@@ -31,6 +31,12 @@ impl Ranking {
 }
 
 impl Scheduler {
+    pub(crate) fn weigh(&mut self, id: NodeId, clue: Clue) {
+        if let Some(Weight { share, incapable }) = (self.policy.weigh)(clue) {
+            self.nodes.update(id, |node| (node.weight, node.incapable) = (share, incapable));
+        }
+    }
+
     pub(crate) fn start_ranking(&mut self, stage: StageIndex) {
         if self.stages[stage.index()].is_main {
             self.ranking.next_interval.get_or_insert(self.now + INTERVAL);
@@ -52,7 +58,8 @@ impl Scheduler {
         }
     }
 
-    /// Work done is taken from the times of units, since a count of them is coarse when they are long.
+    /// A node's speed is taken from the times of its units. Counting the units that it finished in the interval would be
+    /// too coarse when they are long.
     fn observe(&mut self, is_observed: impl Fn(&Self, NodeId) -> bool) {
         let rate = |id: NodeId| {
             self.nodes[id].rate().filter(|_| self.nodes[id].is_admitted()).map(|rate| (id, rate))
@@ -72,15 +79,8 @@ impl Scheduler {
         self.ranking.model.observe(&observations);
         for (id, speed) in speeds {
             self.ranking.observed[id.index()] += 1;
-            let Ranked { rank, incapable } = self.ranked(id).unwrap_or_default();
-            let weighed = match (self.rules.policy, self.ranking.observed[id.index()]) {
-                (Policy::Adaptive | Policy::Actcap, _) | (Policy::OneActcap, ..=PHASE) => {
-                    (weight(rank), incapable)
-                }
-                (Policy::Profile, 1) => (speed, false),
-                _ => continue,
-            };
-            self.nodes.update(id, |node| (node.weight, node.incapable) = weighed);
+            let (count, ranked) = (self.ranking.observed[id.index()], self.ranked(id).unwrap_or_default());
+            self.weigh(id, Clue::Observed { count, speed, ranked });
         }
         for (node, before) in self.nodes.ids().zip(before) {
             if let Some((rank, incapable)) =

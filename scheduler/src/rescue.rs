@@ -75,7 +75,7 @@ impl Scheduler {
         Some((attempt.assignment.attempt, CutRequest { from, taker: idle }))
     }
 
-    /// LATE: duplicates the attempt that will end furthest in the future, on a node that would end it sooner.
+    /// As in the LATE scheduler, duplicates the attempt that will end furthest in the future, on a node that would end it sooner.
     fn plan_duplicate(&self, node: NodeId, idle: NodeId, stage: StageIndex) -> Option<AttemptId> {
         let state = &self.stages[stage.index()];
         let is_needed = |a: &&Attempt| a.open.common(&state.settled).len() < a.open.len();
@@ -84,7 +84,7 @@ impl Scheduler {
             return Some(attempt.assignment.attempt);
         }
         let is_slower = match state.role {
-            // Such a unit is long because it is large, so only the nodes' ranks can tell.
+            // Such a unit may be long because it is large. Only the nodes' ranks tell whether another would be faster.
             Role::LargestFirst => self.core_speed(idle) > 2.0 * self.core_speed(node),
             _ => self.nodes.rate_sum() > 0.0,
         };

@@ -1,26 +1,24 @@
-//! The policies: how many units go into a node's next task. They differ only in the weights and the rule here.
+//! How many units go into a node's next task, by the policy and the node's weight.
 
-use marla_common::options::{Granularity, Policy};
+use marla_common::options::Granularity;
 use marla_common::stage::Role;
 use marla_common::{NodeId, StageIndex};
 
 use crate::machine::Scheduler;
 
-/// A node's first task is this part of an equal share.
+/// A node's first task is small, to measure its speed. It is this part of an equal share.
 const PROBE: f64 = 1.0 / 32.0;
-/// Below this many seconds of work, a task costs more to fetch than its size can save.
+/// Tasks are not made shorter than this many seconds: fetching them would cost more than the finer sharing saves.
 const SHORTEST_TASK: f64 = 0.01;
 
 impl Scheduler {
     /// The number of tasks in a stage, if it is fixed.
     pub(crate) fn task_count(&self) -> Option<u64> {
         let nodes = u64::from(self.gathered.unwrap_or(1));
-        match (self.rules.granularity, self.rules.policy) {
-            (Some(Granularity::Tasks(count)), _) => Some(count),
-            (Some(Granularity::TasksPerNode(each)), _) => Some(each.saturating_mul(nodes)),
-            (None, Policy::Marla) => Some(4 * nodes),
-            (None, Policy::Static) => Some(nodes),
-            (None, _) => None,
+        match self.rules.granularity {
+            Some(Granularity::Tasks(count)) => Some(count),
+            Some(Granularity::TasksPerNode(each)) => Some(each.saturating_mul(nodes)),
+            None => self.policy.equal_tasks_per_node.map(|each| each * nodes),
         }
     }
 
@@ -28,18 +26,14 @@ impl Scheduler {
         let queue = &self.stages[index.index()].queue;
         let Some(count) = self.task_count() else { return self.shrinking_size(node, index, queue.len()) };
         let tasks_left = count.saturating_sub(queue.tasks_made()).clamp(1, queue.fresh());
-        match self.rules.policy {
-            _ if tasks_left == 1 => queue.fresh(),
-            Policy::Marla | Policy::Static => queue.fresh().div_ceil(tasks_left),
-            _ => {
-                let equal = queue.fresh() as f64 / tasks_left as f64;
-                ((equal * self.relative_weight(node)).round() as u64)
-                    .clamp(1, queue.fresh() - (tasks_left - 1))
-            }
+        if tasks_left == 1 || self.policy.equal_tasks_per_node.is_some() {
+            return queue.fresh().div_ceil(tasks_left);
         }
+        let equal = queue.fresh() as f64 / tasks_left as f64;
+        ((equal * self.relative_weight(node)).round() as u64).clamp(1, queue.fresh() - (tasks_left - 1))
     }
 
-    /// A counted task is retried whole.
+    /// Where the number of tasks is fixed, a task that comes back is retried whole.
     pub(crate) fn size_of_returned(&self, node: NodeId, index: StageIndex, units: u64) -> u64 {
         match self.task_count() {
             Some(_) => units,
@@ -51,7 +45,8 @@ impl Scheduler {
         self.nodes[node].weight / self.nodes.mean_weight()
     }
 
-    /// A probe, then a part of the node's share of what is left: so tasks shrink toward the end.
+    /// After its first task, a node gets a part of its share of the units that are left. So tasks shrink toward the end
+    /// of the stage, and all nodes finish at about the same time.
     fn shrinking_size(&self, id: NodeId, index: StageIndex, left: u64) -> u64 {
         let (node, stage) = (&self.nodes[id], &self.stages[index.index()]);
         let nodes = u64::from(self.nodes.admitted() + self.starting);
@@ -85,7 +80,7 @@ impl Scheduler {
             return false;
         };
         let others = self.nodes.rate_sum() - rate;
-        // Faster nodes may be barred, or silent; an estimate that rests on them would stall the job.
+        // If the faster nodes were silent or not allowed to work, leaving the unit to them would stall the job.
         let all_can_work = self.usable() >= self.nodes.admitted() + self.starting
             && !self.outages.is_on()
             && self.nodes.longest_silent().next().is_some_and(|node| !self.is_silent(node));

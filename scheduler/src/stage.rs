@@ -15,9 +15,9 @@ pub struct StageRecord {
     pub succeeded: u64,
     /// How many of those units had used up an attempt before.
     pub retried: u64,
-    /// The seconds of the longest.
+    /// The seconds that the longest unit took.
     pub longest: f64,
-    /// Whether nothing has succeeded since an outage that was given up waiting for.
+    /// Whether an outage outlasted `--wait`, and nothing has succeeded since.
     pub is_in_long_outage: bool,
 }
 

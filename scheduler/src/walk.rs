@@ -1,7 +1,6 @@
 //! The walk from stage to stage, and back to a stage whose units must be redone.
 
 use marla_common::events::{LogEvent, Origin};
-use marla_common::stage::{Growth, Role};
 use marla_common::{StageIndex, Unit, UnitSet};
 
 use crate::machine::{Phase, Scheduler};
@@ -10,28 +9,8 @@ use crate::stage::StageState;
 use crate::{Action, PlanRequest, PlannedStage};
 
 impl Scheduler {
-    pub(crate) fn on_planned(&mut self, request: PlanRequest, plan: PlannedStage) {
-        if !self.is_current(request) {
-            return;
-        }
-        let index = request.stage;
-        match self.stages.get_mut(index.index()) {
-            Some(stage) if stage.is_planned_as(&plan) => {
-                stage.manifest = request.serial;
-                self.on_grown(index, Growth { units: plan.units, bytes: plan.bytes, is_open: plan.is_open });
-            }
-            _ => self.replace_stages_from(request, plan),
-        }
-        self.run_stage(index);
-        for node in self.nodes.ids() {
-            if self.stages[index.index()].role == Role::Pinned && !self.nodes[node].is_admitted() {
-                self.release_queued(node);
-            }
-        }
-    }
-
     /// Adds a new stage. If there was one in its place, it rested on results that have changed, as do all after it.
-    fn replace_stages_from(&mut self, request: PlanRequest, mut plan: PlannedStage) {
+    pub(crate) fn replace_stages_from(&mut self, request: PlanRequest, mut plan: PlannedStage) {
         let index = request.stage;
         self.cancel_attempts(|stage| stage >= index, "its input was redone");
         let verdicts = self.tracker.on_replanned(index);
@@ -53,17 +32,7 @@ impl Scheduler {
         self.recall_deaths(index, deaths);
     }
 
-    pub(crate) fn on_grown(&mut self, index: StageIndex, Growth { units, bytes, is_open }: Growth) {
-        let Some(stage) = self.stages.get_mut(index.index()).filter(|stage| stage.is_open) else { return };
-        stage.is_open = is_open;
-        if units > stage.units {
-            stage.grow_to(units);
-            self.should_dispatch = true;
-            self.log(LogEvent::Grown { stage: index, units, bytes });
-        }
-    }
-
-    fn run_stage(&mut self, index: StageIndex) {
+    pub(crate) fn run_stage(&mut self, index: StageIndex) {
         self.phase = Phase::Running(index);
         self.should_dispatch = true;
         self.forget_outage();
@@ -85,7 +54,7 @@ impl Scheduler {
         }
     }
 
-    fn request_plan(&mut self, stage: StageIndex) {
+    pub(crate) fn request_plan(&mut self, stage: StageIndex) {
         let request = PlanRequest { stage, serial: self.plan_requests };
         self.plan_requests += 1;
         self.phase = Phase::Planning(request);
@@ -98,21 +67,6 @@ impl Scheduler {
         doomed.sort();
         for id in doomed {
             self.withdraw(id, cause);
-        }
-    }
-
-    pub(crate) fn on_released(&mut self, request: PlanRequest, index: StageIndex) {
-        if self.is_current(request) {
-            let stage = &mut self.stages[index.index()];
-            stage.released = (0..stage.units).filter(|&unit| stage.finished(unit).is_some()).collect();
-            self.request_plan(request.stage);
-        }
-    }
-
-    pub(crate) fn on_damaged(&mut self, request: PlanRequest, stage: StageIndex, units: &[Unit]) {
-        if self.is_current(request) {
-            self.request_plan(request.stage);
-            self.reject_damaged(stage, units);
         }
     }
 

@@ -11,9 +11,10 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use marla_common::Result;
 use marla_common::fault::{Fault, parse_faults};
-use marla_common::options::{Leftovers, MOST_CORES, MOST_LOCAL_WORKERS, Policy, Rules, StrikeRule};
+use marla_common::options::{Leftovers, MOST_CORES, MOST_LOCAL_WORKERS, Rules, StrikeRule};
 use marla_common::text::{parse_size, parse_time};
 use marla_launch::{LAUNCHER_GROUP, LaunchArgs};
+use marla_scheduler::policy::{self, Policy};
 
 pub use output::{OutputArg, output_at};
 pub use resolve::{EVERY_INTERFACE, Tolerance};
@@ -45,8 +46,8 @@ pub struct RunArgs {
 
     /// How tasks are sized [default: adaptive; marla with --tasks or --tasks-per-node]
     #[arg(long, value_name = "P", ignore_case = true, help_heading = "Scheduling")]
-    #[arg(value_parser = PossibleValuesParser::new(Policy::ALL.map(Policy::name)).try_map(|name| name.parse::<Policy>()))]
-    pub policy: Option<Policy>,
+    #[arg(value_parser = PossibleValuesParser::new(policy::ALL.iter().map(|policy| policy.name)).try_map(|name| Policy::named(&name).ok_or("there is no such policy")))]
+    pub policy: Option<&'static Policy>,
     /// Cut each stage into N tasks
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "Scheduling")]
     pub tasks: Option<u64>,

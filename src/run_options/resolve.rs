@@ -5,11 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use marla_common::fault::{Fault, FaultKind, MASTER};
-use marla_common::options::{DEFAULT_WAIT, Durability, Granularity, Policy, Quorum, Rules, RunOptions};
+use marla_common::options::{DEFAULT_WAIT, Durability, Granularity, Quorum, Rules, RunOptions};
 use marla_common::text::OsText;
 use marla_common::{Error, IoContext, Result};
 use marla_job_traits::Supports;
 use marla_launch::{LocalWorker, Workers};
+use marla_scheduler::policy;
 use marla_storage::input::absolute;
 
 use super::RunArgs;
@@ -51,16 +52,19 @@ impl RunArgs {
         }
         let granularity =
             self.tasks.map(Granularity::Tasks).or(self.tasks_per_node.map(Granularity::TasksPerNode));
-        let policy =
-            self.policy.unwrap_or(if granularity.is_some() { Policy::Marla } else { Policy::Adaptive });
-        let counts_nodes = granularity.is_some() || policy != Policy::Adaptive || supports.planning_by_nodes;
+        let policy = self.policy.unwrap_or(if granularity.is_some() {
+            &policy::marla::POLICY
+        } else {
+            &policy::adaptive::POLICY
+        });
+        let counts_nodes = granularity.is_some() || !policy.adapts || supports.planning_by_nodes;
         let is_experiment = !self.fault.is_empty() || cluster.is_some() || self.placement.is_some();
         let usual = if counts_nodes || is_experiment { Quorum::AllStarted } else { Quorum::AtLeast(1) };
         let rules = Rules {
-            policy,
+            policy: policy.to_name(),
             granularity,
             quorum: self.min_nodes.map_or(usual, Quorum::AtLeast),
-            speculate: self.speculate.unwrap_or(policy == Policy::Adaptive && !supports.programs),
+            speculate: self.speculate.unwrap_or(policy.adapts && !supports.programs),
             keep_going: tolerance.keep_going,
             tune_ranks: self.tune_ranks,
             attempts: self.attempts,

@@ -14,7 +14,7 @@ const LAYERS: &[(&str, &str)] = &[
     ("storage", "common"),
     ("report", "common"),
     ("scheduler", "common"),
-    ("job_traits", "common storage"),
+    ("job_traits", "common storage splitter dependencies"),
     ("splitter", "common storage"),
     ("shuffle", "common storage"),
     ("launch", "common storage"),

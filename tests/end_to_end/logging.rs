@@ -35,6 +35,10 @@ fn every_task_can_be_followed_in_the_log_whichever_launcher_started_its_worker()
         sandbox.holds("C.npy", &clean);
         for task in 0..TASKS {
             let of_worker = lines_of(&log, worker, &format!("task={task}"));
+            let of_master = lines_of(&log, "master", &format!("task={task}")).join("\n");
+            for step in ["task assigned", "result kept", "attempt ended"] {
+                assert!(of_master.contains(step), "the master must log `{step}` for task {task}:\n{log}");
+            }
             assert!(of_worker.len() >= 2, "{worker} must log the start and the end of task {task}:\n{log}");
         }
     }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use crossbeam::queue::SegQueue;
-use marla_common::options::Policy;
 use marla_common::unit_result::UnitResult;
 use marla_common::{Error, ErrorKind, IoContext, Result, Unit};
 use marla_job_traits::{Execute, JobKind, Produced, StageContext, Supports, UnitContext};
 use marla_kernels::{Complex, Kernel};
+use marla_scheduler::policy::Policy;
 use marla_storage::fs::{OpenFiles, SharedFile};
 use marla_storage::piece::Pieces;
 use marla_storage::spec::JobOptions;
@@ -107,7 +107,7 @@ impl Executor {
     fn source(&self, input: usize) -> Result<Arc<Source>> {
         let StageContext { manifest, copies, slots, .. } = &self.context;
         // Windows are shared by cores that follow one cursor; apart, each would need its own.
-        let may_map = *slots == 1 || manifest.options.rules.policy == Policy::Adaptive && *slots <= 16;
+        let may_map = *slots == 1 || Policy::of(&manifest.options.rules).adapts && *slots <= 16;
         self.sources
             .get(input, || Ok(Source::new(manifest.job.inputs[input].open(copies.as_ref())?, may_map)))
     }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use marla_common::defaults::{least_unit_bytes, matmul_unit_bytes};
+use marla_common::defaults::least_unit_bytes;
 use marla_common::text::OsText;
 use marla_common::{Error, Result, Unit};
 use marla_kernels::is_small;
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::number::Dtype;
 use super::operand::{Array, Operand};
+use super::unit_size::matmul_unit_bytes;
 
 /// A large product's band is cut into tiles no wider than this, which bounds a core's memory.
 const TILE_COLUMNS: u64 = 4096;

@@ -12,12 +12,14 @@ mod plan;
 mod reader;
 mod source;
 mod staged;
+mod unit_size;
 
 use marla_common::{Error, Result};
 use marla_kernels::Kernel;
 
 pub use execute::Matmul;
 pub use plan::prepare;
+pub use unit_size::matmul_unit_bytes;
 
 /// The output's name in the staging folder.
 const STAGED: &str = "output";

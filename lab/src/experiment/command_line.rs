@@ -29,4 +29,7 @@ pub trait CommandLine {
 
     /// The cores that local workers share.
     fn cores(&self) -> u32;
+
+    /// The size of the units into which `matmul` cuts a stack of small products with this many bytes.
+    fn matmul_unit_bytes(&self, bytes: u64) -> u64;
 }

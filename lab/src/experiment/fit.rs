@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use marla_common::events::{JobStatus, Origin, Outcome};
-use marla_common::options::Policy;
+use marla_common::options::PolicyName;
 use marla_common::stage::{MAP, REDUCE};
 use marla_common::text::shown;
 use marla_common::{Error, Result};
@@ -59,7 +59,7 @@ pub fn fit(path: &Path, cluster: Option<&ClusterFile>, cores: u32) -> Result<Mod
         let (has, speed) = cluster.map_or(Ok(shared), group)?;
         speeds.insert(node.name.as_str(), speed * (has / f64::from(node.cores.max(1))).min(1.0));
     }
-    let samples = if report.policy == Policy::Adaptive.name() {
+    let samples = if report.policy == PolicyName::ADAPTIVE {
         by_node(&report, &speeds)
     } else {
         by_task(&report, &speeds)

@@ -230,7 +230,10 @@ impl<'a> SettingReader<'a> {
     }
 
     fn ready_to_simulate(&self, keys: &Keys, setting: &mut Setting) -> Result<()> {
-        setting.shape = setting.workload.shape().map_err(|error| keys.blame("size", error))?;
+        setting.shape = setting
+            .workload
+            .shape(|bytes| self.command_line.matmul_unit_bytes(bytes))
+            .map_err(|error| keys.blame("size", error))?;
         let Setting { model, shape, options, cluster, .. } = setting;
         if options.faults.iter().any(|fault| fault.node == MASTER || fault.kind == FaultKind::Corrupt) {
             return Err(keys.mistake("fault", "the simulator models neither corrupt nor the master's faults"));

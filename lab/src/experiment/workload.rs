@@ -133,7 +133,7 @@ impl Workload {
     }
 
     /// Follows the jobs' own rules, which the end-to-end tests compare it with.
-    pub(super) fn shape(&self) -> Result<Shape> {
+    pub(super) fn shape(&self, matmul_unit_bytes: impl Fn(u64) -> u64) -> Result<Shape> {
         let (is_matmul, given) = (self.job == "matmul", self.given_sizes()?);
         let bytes = match &self.input {
             Input::Given(paths) if self.job == "each" => {
@@ -151,7 +151,7 @@ impl Workload {
         let in_chunks = |usual: u64| in_units_of(self.chunk_size.unwrap_or(usual));
         let shape = match self.job.as_str() {
             "each" => Shape { units: bytes, ..Shape::default() },
-            "matmul" => Shape { other_traffic: 2.0, ..in_units_of(defaults::matmul_unit_bytes(bytes)) },
+            "matmul" => Shape { other_traffic: 2.0, ..in_units_of(matmul_unit_bytes(bytes)) },
             "stream" => Shape {
                 reducers: self.reducers.unwrap_or(1),
                 ..in_chunks(defaults::stream_chunk_size(bytes))

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use marla_common::Unit;
-use marla_common::options::{Granularity, Policy, Quorum, Rules, StrikeRule};
+use marla_common::options::{Granularity, Quorum, Rules, StrikeRule};
 use marla_common::stage::Role;
 use marla_common::wire::ROOM_FOR_RESULTS;
+use marla_scheduler::policy;
 use rand::Rng;
 use rand_chacha::ChaCha8Rng;
 
@@ -36,9 +37,9 @@ impl Scenario {
         let (nodes, units) =
             (random.random_range(1..=5), random.random_range(if is_long { 200..260 } else { 0..30 }));
         let policy = if random.random() {
-            Policy::Adaptive
+            policy::adaptive::POLICY.to_name()
         } else {
-            Policy::ALL[random.random_range(0..Policy::ALL.len())]
+            policy::ALL[random.random_range(0..policy::ALL.len())].to_name()
         };
         let granularity = match random.random_range(0..6) {
             0 => Some(Granularity::Tasks(random.random_range(1..40))),

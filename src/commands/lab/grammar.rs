@@ -7,7 +7,7 @@ use marla_common::options::RunOptions;
 use marla_common::text::OsText;
 use marla_common::{Error, IoContext, Result};
 use marla_dependencies::Roots;
-use marla_jobs::{Programs, each};
+use marla_jobs::{Programs, each, matmul};
 use marla_lab::experiment::CommandLine;
 use marla_lab::experiment::setting::Setting;
 use marla_splitter::{Selection, find_inputs};
@@ -113,6 +113,10 @@ impl CommandLine for Grammar {
         }
         roots.inputs = inputs.iter().map(|input| input.path.to_path_buf()).collect();
         Ok((files, roots))
+    }
+
+    fn matmul_unit_bytes(&self, bytes: u64) -> u64 {
+        matmul::matmul_unit_bytes(bytes)
     }
 
     fn cores(&self) -> u32 {

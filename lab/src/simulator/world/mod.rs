@@ -178,7 +178,7 @@ impl<'a> World<'a> {
 
     /// Every node joins at time zero. They ask in a random order, as real ones do.
     fn join_all(&mut self) {
-        let policy = self.scene.options.rules.policy.name().into();
+        let policy = self.scene.options.rules.policy.0.to_string();
         let (version, job, faults) = (events::VERSION, String::new(), Vec::new());
         self.log(LogEvent::Started { version, job, policy, emulated: true, faults, command: String::new() });
         self.feed(None, Event::Starting(1));

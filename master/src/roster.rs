@@ -1,0 +1,150 @@
+//! The nodes that the master knows by name, the workers that are connected, and those that are being started.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use marla_common::NodeId;
+use marla_common::events::LogEvent;
+use marla_common::wire::{self, Hello, Session};
+use tokio::sync::mpsc;
+
+use crate::timesheet::Timesheet;
+
+/// A connected worker.
+pub struct Link {
+    serial: u64,
+    pub hello: Hello,
+    pub slots: u32,
+    pub timesheet: Timesheet,
+    /// Feeds the answer to the worker's join, which stays open.
+    news: mpsc::Sender<u8>,
+    fired: BTreeMap<usize, u64>,
+    local_bytes: u64,
+}
+
+impl Link {
+    fn allocation(&self) -> Option<u32> {
+        self.hello.launched.as_ref()?.allocation
+    }
+
+    /// Tells the worker to pull. If a byte of news is already waiting, that one will do, and room stays for `tell_over`.
+    pub fn wake(&self) {
+        if self.news.capacity() > 1 {
+            let _ = self.news.try_send(wire::NEWS);
+        }
+    }
+
+    pub fn tell_over(&self) {
+        let _ = self.news.try_send(wire::OVER);
+    }
+
+    /// What has risen in the worker's running totals. It sends totals so that a repeated message counts only once.
+    pub fn take_totals(&mut self, node: NodeId, fired: &[(usize, u64)], local_bytes: u64) -> Vec<LogEvent> {
+        let rise = |known: &mut u64, total: u64| {
+            Some(total.saturating_sub(std::mem::replace(known, total.max(*known)))).filter(|&rise| rise > 0)
+        };
+        let mut news: Vec<_> = (fired.iter())
+            .filter_map(|&(fault, total)| {
+                Some(LogEvent::Fired { fault, times: rise(self.fired.entry(fault).or_default(), total)? })
+            })
+            .collect();
+        news.extend(
+            rise(&mut self.local_bytes, local_bytes).map(|bytes| LogEvent::ReadLocally { node, bytes }),
+        );
+        news
+    }
+}
+
+#[derive(Default)]
+pub struct Roster {
+    ids: HashMap<String, NodeId>,
+    links: BTreeMap<NodeId, Link>,
+    /// The connected nodes of each allocation that the master has submitted.
+    allocations: HashMap<u32, BTreeSet<NodeId>>,
+    starting: BTreeSet<String>,
+    sessions: u64,
+    /// How many answers to joins are still open. A worker that was sent away may keep its own open for a moment.
+    open_streams: usize,
+    has_seen_small_node: bool,
+}
+
+impl Roster {
+    pub fn id_of(&self, name: &str) -> Option<NodeId> {
+        self.ids.get(name).copied()
+    }
+
+    pub fn add_name(&mut self, name: &str) -> NodeId {
+        let id = NodeId(self.ids.len() as u32);
+        self.ids.insert(name.to_owned(), id);
+        id
+    }
+
+    pub fn names(&self) -> impl ExactSizeIterator<Item = (&String, NodeId)> {
+        self.ids.iter().map(|(name, &id)| (name, id))
+    }
+
+    pub fn links(&self) -> &BTreeMap<NodeId, Link> {
+        &self.links
+    }
+
+    pub fn link_mut(&mut self, node: NodeId) -> Option<&mut Link> {
+        self.links.get_mut(&node)
+    }
+
+    pub fn is_current(&self, session: Session) -> bool {
+        self.links.get(&session.node).is_some_and(|link| link.serial == session.serial)
+    }
+
+    pub fn connect(&mut self, node: NodeId, hello: Hello, slots: u32, news: mpsc::Sender<u8>) -> Session {
+        self.sessions += 1;
+        self.open_streams += 1;
+        let (timesheet, fired, local_bytes) = Default::default();
+        let link = Link { serial: self.sessions, hello, slots, timesheet, news, fired, local_bytes };
+        if let Some(allocation) = link.allocation() {
+            self.allocations.entry(allocation).or_default().insert(node);
+        }
+        self.links.insert(node, link);
+        Session { node, serial: self.sessions }
+    }
+
+    pub fn disconnect(&mut self, node: NodeId) {
+        if let Some(allocation) = self.links.remove(&node).and_then(|link| link.allocation()) {
+            self.allocations.entry(allocation).or_default().remove(&node);
+        }
+    }
+
+    pub fn disconnect_all(&mut self) {
+        self.links.clear();
+        self.allocations.clear();
+    }
+
+    pub fn on_stream_closed(&mut self) {
+        self.open_streams -= 1;
+    }
+
+    pub fn has_open_streams(&self) -> bool {
+        self.open_streams > 0
+    }
+
+    pub fn nodes_in(&self, allocation: u32) -> impl Iterator<Item = NodeId> {
+        self.allocations.get(&allocation).into_iter().flatten().copied()
+    }
+
+    /// The names of the workers that have been started and have not yet joined.
+    pub fn starting(&self) -> &BTreeSet<String> {
+        &self.starting
+    }
+
+    pub fn expect(&mut self, names: impl IntoIterator<Item = String>) {
+        self.starting.extend(names);
+    }
+
+    /// Returns whether it was expected.
+    pub fn stop_expecting(&mut self, name: &str) -> bool {
+        self.starting.remove(name)
+    }
+
+    /// Notes a node that is too small for one run, and returns whether it is the first.
+    pub fn note_small_node(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_seen_small_node, true)
+    }
+}
