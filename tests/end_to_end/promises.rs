@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::docs::run_script;
 use crate::rust_jobs::examples;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, attempts, strikes};
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
 
@@ -79,6 +79,30 @@ fn every_kind_of_job_of_the_first_release_is_finished_or_resumes_with_its_work()
             }
             assert!(sandbox.ok(&format!("status {output}")).stdout.contains("succeeded"));
         }
+    }
+}
+
+#[test]
+fn a_job_whose_bytes_the_first_release_had_moved_out_of_their_pieces_resumes_with_its_work() {
+    for loses_bytes in [false, true] {
+        let sandbox = unpacked("moved-1");
+        for output in ["file", "parts/"] {
+            if loses_bytes {
+                let staged = format!(
+                    "$(find .marla/{output}/scratch-*/staging-1 -type f -size +1 | sort | head -n 1)"
+                );
+                sandbox.shell(&format!("printf damage | dd of={staged} conv=notrunc"));
+            }
+            sandbox.ok(&format!(
+                "run stream input --chunk-size 4MiB --mapper ./cat.sh -o {output} --report r.json"
+            ));
+            let report = sandbox.json("r.json");
+            let mapped_again: u64 =
+                attempts(&report, "stage", "map").iter().map(|it| it["units"].as_u64().unwrap()).sum();
+            assert_eq!((mapped_again, strikes(&report)), (loses_bytes.into(), vec![0]), "{output}");
+            assert!(report["stages"][1]["reused_units"].as_u64() > Some(0), "{output}");
+        }
+        sandbox.shell("cmp input file && cat parts/part-* | cmp input -");
     }
 }
 

@@ -149,12 +149,14 @@ fn generated_text_has_its_size_follows_zipf_and_ignores_the_cores() {
 }
 
 #[test]
-fn the_shuffle_is_dropped_before_assembly_and_mapped_anew_only_if_a_reducers_piece_is_lost() {
-    for loses_pieces in [false, true] {
+fn the_shuffle_is_released_before_assembly_with_or_without_faults_and_mapped_anew_only_if_a_reducers_piece_is_lost()
+ {
+    for (loses_pieces, fault) in [(false, ""), (true, ""), (false, "--fault w0:slow=1.1")] {
         let sandbox = Sandbox::new();
         sandbox.ok("gen records --count 10000 -o in");
         sandbox.slow_cluster(1, "700kB");
-        let master = sandbox.start("run tera-sort in -o out --reducers 3 --cluster slow.toml");
+        let master =
+            sandbox.start(&format!("run tera-sort in -o out --reducers 3 --cluster slow.toml {fault}"));
         let is_assembling =
             |report: &serde_json::Value| report["stages"][2]["finished_units"].as_u64() > Some(1);
         sandbox.status_when("out", "the assembly", is_assembling);
@@ -174,28 +176,22 @@ fn the_shuffle_is_dropped_before_assembly_and_mapped_anew_only_if_a_reducers_pie
     }
 }
 
-/// Assembly may move bytes out of their pieces. Here it ends, and its commit finds the output's name taken.
+/// The assembly ends, and its commit finds the output's name taken.
 #[test]
-fn bytes_that_assembly_has_moved_outlast_its_journal_and_are_mapped_anew_only_if_lost() {
+fn assembly_leaves_the_pieces_whole_so_losing_its_journal_or_its_bytes_runs_no_mapper_again() {
     let sandbox = Sandbox::new();
     sandbox.ok("gen text --bytes 40MB -o in");
-    let runs = || sandbox.read("runs").len();
-    // The second mapper never gives the same bytes twice, so that the output is laid out anew.
-    for (mapper, loses_bytes) in [("cat", false), ("cat", true), ("cat; echo =$$", true)] {
-        let line = format!(
-            "run stream in -o out --workers 2 --chunk-size 4MB --report r.json --mapper '{mapper}; echo >>runs; test -e once || touch out'"
-        );
+    let line = "run stream in -o out --workers 2 --chunk-size 4MB --mapper 'cat; echo >>runs; test -e once || touch out'";
+    for damage in [
+        r#"sed -i '/"stage":1/d' journal-1"#,
+        "dd if=/dev/zero of=$(ls staging-1/output-*) bs=1M seek=9 count=2 conv=notrunc",
+    ] {
         sandbox.shell("rm -rf .marla out runs once");
-        sandbox.run(&line).exits(1).says("something else made out");
-        assert_eq!(runs(), 10);
-        sandbox.shell(r#"rm out; touch once; sed -i '/"stage":1/d' .marla/out/scratch-*/journal-1"#);
-        if loses_bytes {
-            sandbox.shell("cd .marla/out/scratch-*/staging-1; dd if=/dev/zero of=$(ls output-*) bs=1M seek=9 count=2 conv=notrunc");
-        }
-        sandbox.ok(&line);
-        sandbox.shell("grep -v = out | cmp - in");
-        assert!(runs() <= 10 + usize::from(loses_bytes) + usize::from(mapper != "cat"), "{} runs", runs());
-        assert!(strikes(&sandbox.json("r.json")).iter().all(|&strikes| strikes == 0));
+        sandbox.run(line).exits(1).says("something else made out");
+        sandbox.shell(&format!("rm out; touch once; cd .marla/out/scratch-*; {damage}"));
+        sandbox.ok(line);
+        sandbox.shell("cmp in out");
+        assert_eq!(sandbox.read("runs").len(), 10);
     }
 }
 

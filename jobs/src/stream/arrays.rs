@@ -7,7 +7,7 @@ use marla_splitter::npy::{Header, shape_text};
 use marla_storage::input::ReadAt;
 use marla_storage::piece::Pieces;
 
-use super::output_check::cannot_join;
+use super::refusal::cannot_join;
 use crate::assemble::Trim;
 
 fn header_of(output: &dyn ReadAt) -> Result<Header> {

@@ -5,6 +5,7 @@ use marla_common::text::OsText;
 use serde::{Deserialize, Serialize};
 
 use super::probe::Probe;
+use super::words::{has_number, is_marked};
 
 /// How much output after a header is looked at, to tell whether it looks like the line before.
 const LOOK_AHEAD: usize = 16 << 10;
@@ -41,10 +42,6 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
     bytes.split_inclusive(|&byte| byte == b'\n')
 }
 
-pub fn is_marked(line: &[u8]) -> bool {
-    matches!(line, [b'#' | b'@' | b'%', ..])
-}
-
 /// Whether it is a line of a header that tells when or how the program ran, as bcftools and samtools add.
 fn varies(line: &[u8]) -> bool {
     let is_clock = |text: &[u8]| {
@@ -57,15 +54,6 @@ fn varies(line: &[u8]) -> bool {
     line.starts_with(b"@PG\t")
         || line.starts_with(b"##fileDate=")
         || is_comment && line.windows(7).any(is_clock)
-}
-
-pub fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(|byte| byte.is_ascii_whitespace() || b",;|:=\"".contains(byte)).filter(|word| !word.is_empty())
-}
-
-pub fn has_number(line: &[u8]) -> bool {
-    let is_number = |text: &str| text.contains(char::is_numeric) && text.parse::<f64>().is_ok();
-    words(line).any(|word| std::str::from_utf8(word).is_ok_and(is_number))
 }
 
 /// How many bytes at the start of `output` are this header again.

@@ -8,8 +8,10 @@ mod options;
 mod output_check;
 mod prepare;
 mod probe;
+mod refusal;
 mod steps;
 mod verdict;
+mod words;
 
 pub use kind::Stream;
 pub use options::{Commands, Settings};

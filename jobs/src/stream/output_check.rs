@@ -1,19 +1,15 @@
 //! Looks at the start of each run's output, so that a job whose outputs cannot be joined fails at once.
 
-use marla_common::{Error, Result};
+use marla_common::Result;
 use marla_splitter::npy::{Header, LONGEST_HEADER, MAGIC};
 use marla_splitter::{Binary, unpacked_start};
 
 use super::arrays::in_c_order;
 use super::probe::Probe;
+use super::refusal::cannot_join;
 use crate::programs::Consume;
 
 pub const CHECKED_BYTES: usize = 8 << 10;
-
-pub fn cannot_join(why: &str) -> Error {
-    Error::invalid(format!("the runs' outputs cannot be joined end to end: {why}"))
-        .hint("write a folder with -o DIR/, which gets a file for each run, and merge those with a tool that knows them")
-}
 
 /// `probe` is what the program printed for no records.
 pub fn check_start(start: &[u8], probe: Option<&Probe>) -> Result<()> {

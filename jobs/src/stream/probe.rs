@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use marla_common::{Error, ErrorKind, Result, Unit, lock};
 use marla_splitter::LONGEST_RECORD;
 
-use super::header::{has_number, is_marked, words};
+use super::words::{has_number, is_marked, words};
 use crate::programs::Consume;
 
 /// A program that fails now and then must not be taken for one that needs records.

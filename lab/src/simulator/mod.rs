@@ -3,7 +3,7 @@
 mod faults;
 mod network;
 mod placement;
-mod stages;
+mod scene;
 mod tarazu;
 mod world;
 
@@ -17,19 +17,8 @@ use crate::experiment::model::Model;
 use crate::experiment::setting::{Place, Setting};
 use crate::experiment::workload::Shape;
 use placement::Blocks;
+use scene::Scene;
 use world::World;
-
-/// Everything that determines a simulated run.
-struct Scene<'a> {
-    cluster: &'a Cluster,
-    options: RunOptions,
-    model: Model,
-    shape: Shape,
-    blocks: Option<Blocks>,
-    /// The ranks that the nodes start with, if they have any.
-    ranks: Option<Vec<Ranked>>,
-    seed: u64,
-}
 
 pub fn run(setting: &Setting, cluster: &Cluster, seed: u64) -> Result<Report> {
     let (model, shape, mut options) = (setting.model, setting.shape, setting.options.clone());

@@ -7,8 +7,9 @@ use marla_common::NodeId;
 use marla_common::ranks::{MIDDLE_RANK, Ranked, weight};
 use rand::seq::SliceRandom;
 
+use super::network;
 use super::placement::Blocks;
-use super::{Scene, network};
+use super::scene::Scene;
 
 fn is_fast(node: &Ranked) -> bool {
     node.rank > MIDDLE_RANK.into()

@@ -17,10 +17,9 @@ use radix_heap::RadixHeapMap;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::Scene;
 use super::faults::{Faults, Moment};
 use super::network::Network;
-use super::stages::MAP_STAGE;
+use super::scene::{MAP_STAGE, Scene};
 
 /// How long the master takes to hear of a worker's news. The rest of a round trip is counted in the task's cost.
 const NEWS_DELAY: Duration = Duration::from_micros(20);

@@ -14,7 +14,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::{AttemptModel, NEWS_DELAY, Node, NodeState, Step, World};
 use crate::simulator::network::bounded_duration;
-use crate::simulator::stages::MAP_STAGE;
+use crate::simulator::scene::MAP_STAGE;
 
 /// How long a worker waits before it repeats a lost request.
 const RETRY: Duration = Duration::from_millis(20);

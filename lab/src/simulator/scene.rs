@@ -1,13 +1,30 @@
-//! A simulated job's stages, and what each unit computes and moves.
+//! A simulated job: its cluster, its stages, and what each unit computes and moves.
 
+use marla_common::cluster::Cluster;
+use marla_common::options::RunOptions;
+use marla_common::ranks::Ranked;
 use marla_common::stage::{MAP, REDUCE, Role, SizedBy};
 use marla_common::{NodeId, StageIndex, Unit};
 use marla_scheduler::PlannedStage;
 
-use super::Scene;
 use super::network::REDUCE_TRAFFIC;
+use super::placement::Blocks;
+use crate::experiment::model::Model;
+use crate::experiment::workload::Shape;
 
 pub const MAP_STAGE: StageIndex = StageIndex(0);
+
+/// Everything that determines a simulated run.
+pub struct Scene<'a> {
+    pub cluster: &'a Cluster,
+    pub options: RunOptions,
+    pub model: Model,
+    pub shape: Shape,
+    pub blocks: Option<Blocks>,
+    /// The ranks that the nodes start with, if they have any.
+    pub ranks: Option<Vec<Ranked>>,
+    pub seed: u64,
+}
 
 impl Scene<'_> {
     fn shuffled_bytes(&self) -> u64 {
