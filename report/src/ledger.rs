@@ -225,3 +225,29 @@ impl Ledger {
             .sum()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_that_a_worker_gives_up_are_neither_idle_nor_lost() {
+        let (node, mut ledger) = (NodeId(0), Ledger::default());
+        let joined = LogEvent::Joined { node, cores: 4, slots: None, kernel: String::new(), local: false };
+        let story = [
+            (0.0, LogEvent::Named { node, name: "a".into() }),
+            (0.0, joined),
+            (1.0, LogEvent::SlotsChanged { node, slots: 1 }),
+            (3.0, LogEvent::SlotsChanged { node, slots: 0 }),
+            (4.0, LogEvent::SlotsChanged { node, slots: 3 }),
+            (5.0, LogEvent::Left { node, lost: true, reason: None, cause: String::new() }),
+        ];
+        for (at, log_event) in story {
+            ledger.advance(at, Phase::Planning);
+            ledger.add(&log_event);
+        }
+        ledger.advance(7.0, Phase::Planning);
+        // Of 28 core-seconds, 4 + 2 + 0 + 3 were there, 6 + 4 + 1 were given up, and the last 8 were lost.
+        assert_eq!((ledger.planning, ledger.lent, ledger.gone), (9.0, 11.0, 8.0));
+    }
+}
