@@ -55,6 +55,9 @@ fn every_history_keeps_the_invariants_and_finishes_once_healed() {
         "failed flush",
         "slot removed",
         "no slots",
+        "growth",
+        "release",
+        "restoring",
     ];
     for what in expected.into_iter().filter(|_| seeds.end - seeds.start >= 1000) {
         assert!(coverage.get(what).is_some_and(|&count| count >= 20), "too few histories had: {what}");

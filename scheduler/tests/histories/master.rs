@@ -22,7 +22,8 @@ pub struct Master {
     pub sessions: BTreeMap<usize, u64>,
     /// The first stage's pieces as each manifest lists them.
     pub manifests: BTreeMap<u32, Vec<KeptResult>>,
-    pub bases: Vec<u64>,
+    /// Each stage's `inputs_hash`, as it was last planned.
+    pub inputs_hashes: Vec<u64>,
     pub tick_due: Option<Duration>,
 }
 
@@ -39,7 +40,7 @@ impl World {
         self.epochs += 1;
         let (epoch, zero) = (Epoch(self.epochs), Duration::ZERO);
         let scheduler = Scheduler::new(self.scenario.rules.clone(), epoch);
-        let (sessions, manifests, bases) = Default::default();
+        let (sessions, manifests, inputs_hashes) = Default::default();
         self.master = Some(Master {
             scheduler,
             epoch,
@@ -48,7 +49,7 @@ impl World {
             paused_until: zero,
             sessions,
             manifests,
-            bases,
+            inputs_hashes,
             tick_due: None,
         });
         self.oracle.kept.clear();
@@ -108,6 +109,9 @@ impl World {
         let Some(master) = &self.master else { return };
         for node in master.sessions.keys().map(|&worker| NodeId(worker as u32)) {
             for new in master.scheduler.orders(node).new {
+                let mut reads = (0..).zip(&master.manifests[&new.manifest]);
+                let reads_deleted = reads.any(|(unit, piece)| self.deleted.contains(&(piece.attempt, unit)));
+                assert!(!reads_deleted, "a task was given out although its input had been released");
                 self.oracle.assigned.entry(new.attempt).or_insert((node, new.stage, new.units));
             }
         }
@@ -125,8 +129,11 @@ impl World {
             Action::Dismiss(node) => drop(master.sessions.remove(&node.index())),
             Action::Keep { stage, node, attempt, finished } => {
                 for done in finished {
-                    let (inputs_hash, unit, piece) =
-                        (master.bases[stage.index()], done.unit, KeptResult { attempt, result: done.result });
+                    let (inputs_hash, unit, piece) = (
+                        master.inputs_hashes[stage.index()],
+                        done.unit,
+                        KeptResult { attempt, result: done.result },
+                    );
                     self.oracle.on_kept(stage, unit, node, piece);
                     self.journal.push(JournalLine { stage, inputs_hash, unit, node, piece });
                 }
@@ -171,18 +178,25 @@ impl World {
                 );
             }
         }
+        assert!(request.stage.0 == 0 || !self.growth.is_open, "the job moved on from an open stage");
         let first =
             if request.stage.0 > 0 { master.scheduler.results(StageIndex(0)).to_vec() } else { Vec::new() };
+        assert!(
+            request.stage.0 == 0 || first.len() as u64 == self.scenario.stages[0].1,
+            "added units are missing"
+        );
         let Some(&(role, units)) = self.scenario.stages.get(request.stage.index()) else {
             return self.commit(request, &first);
         };
+        let is_first = request.stage.0 == 0;
+        let units = if is_first { self.growth.units } else { units };
         let inputs_hash = if role == Role::LargestFirst { digest(&first) } else { 0 };
-        if master.bases.get(request.stage.index()).is_some_and(|&before| before != inputs_hash) {
+        if master.inputs_hashes.get(request.stage.index()).is_some_and(|&before| before != inputs_hash) {
             self.oracle.kept.retain(|(stage, _), _| *stage < request.stage);
         }
-        let is_new = master.bases.get(request.stage.index()) != Some(&inputs_hash);
-        master.bases.resize(master.bases.len().max(request.stage.index() + 1), 0);
-        master.bases[request.stage.index()] = inputs_hash;
+        let is_new = master.inputs_hashes.get(request.stage.index()) != Some(&inputs_hash);
+        master.inputs_hashes.resize(master.inputs_hashes.len().max(request.stage.index() + 1), 0);
+        master.inputs_hashes[request.stage.index()] = inputs_hash;
         let is_earlier = |line: &&JournalLine| {
             (line.stage, line.inputs_hash) == (request.stage, inputs_hash)
                 && line.piece.attempt.epoch() < master.epoch
@@ -196,11 +210,11 @@ impl World {
         master.manifests.insert(request.serial, first);
         let is_placed = self.scenario.is_placed && request.stage.0 == 0;
         let nodes = self.scenario.nodes as u64;
-        let lanes = |shift: u64| -> Vec<(NodeId, UnitSet)> {
-            let lane = |node: u64| {
+        let homes_of = |shift: u64| -> Vec<(NodeId, UnitSet)> {
+            let units_at = |node: u64| {
                 (NodeId(node as u32), (0..units).filter(|unit| (unit / 3 + shift) % nodes == node).collect())
             };
-            (0..nodes).filter(|_| is_placed).map(lane).collect()
+            (0..nodes).filter(|_| is_placed).map(units_at).collect()
         };
         let stage = PlannedStage {
             name: if request.stage.0 == 0 { MAP } else { "second" }.into(),
@@ -209,26 +223,45 @@ impl World {
             role,
             inputs_hash,
             may_skip: request.stage.0 == 0,
+            is_open: is_first && self.growth.is_open,
+            released: reused
+                .iter()
+                .filter(|&(&unit, (_, piece))| self.deleted.contains(&(piece.attempt, unit)))
+                .map(|(&unit, _)| unit)
+                .collect(),
             reused: reused.into_iter().map(|(unit, (node, piece))| (unit, node, piece)).collect(),
             is_main: request.stage.0 == 0,
             reads: Vec::from_iter((request.stage.0 > 0).then_some(StageIndex(0))),
-            homes: lanes(0),
-            replicas: if role == Role::Pinned { Vec::new() } else { lanes(1) },
+            homes: homes_of(0),
+            replicas: if role == Role::Pinned { Vec::new() } else { homes_of(1) },
             ..PlannedStage::default()
         };
         self.feed(Event::Planned { request, stage });
     }
 
-    /// As the checked copy does, sends back whatever is damaged.
+    /// Releases the first stage if the job does that. Then, like assembly, sends back the output's damaged pieces.
     fn commit(&mut self, request: PlanRequest, first: &[KeptResult]) {
-        let damaged: Vec<Unit> = (0..)
-            .zip(first)
-            .filter(|(unit, piece)| self.damaged.contains(&(piece.attempt, *unit)))
-            .map(|(unit, _)| unit)
-            .collect();
+        let Some(master) = &self.master else { return };
+        let ids = |results: &[KeptResult]| -> Vec<_> {
+            let kept = (0..).zip(results).filter(|(_, piece)| !piece.is_left_out());
+            kept.map(|(unit, piece)| (piece.attempt, unit)).collect()
+        };
+        if self.scenario.releases && !ids(first).iter().all(|piece| self.deleted.contains(piece)) {
+            self.deleted.extend(ids(first));
+            self.oracle.rejected.extend(ids(first));
+            self.oracle.saw("release");
+            return self.feed(Event::Released { request, stage: StageIndex(0) });
+        }
+        let stage = StageIndex(self.scenario.releases.into());
+        let mut damaged = ids(&master.scheduler.results(stage));
+        damaged.retain(|piece| self.damaged.contains(piece));
         if !damaged.is_empty() {
-            self.oracle.rejected.extend(damaged.iter().map(|&unit| (first[unit as usize].attempt, unit)));
-            return self.feed(Event::Damaged { request, stage: StageIndex(0), units: damaged });
+            self.oracle.rejected.extend(&damaged);
+            if self.scenario.releases && !self.deleted.is_empty() {
+                self.oracle.saw("restoring");
+            }
+            let units = damaged.into_iter().map(|(_, unit)| unit).collect();
+            return self.feed(Event::Damaged { request, stage, units });
         }
         for (unit, piece) in (0..).zip(first).filter(|(_, piece)| !piece.is_left_out()) {
             assert_eq!(piece.checksum(), truth(unit), "a wrong result was committed");

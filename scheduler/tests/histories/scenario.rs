@@ -22,6 +22,10 @@ pub struct Scenario {
     /// Slow and long enough for a blacklisted node's trials.
     pub is_long: bool,
     pub is_placed: bool,
+    /// Whether the first stage begins empty, and has its units added while the job runs.
+    pub grows: bool,
+    /// Whether the first stage's pieces are deleted once the second stage is complete.
+    pub releases: bool,
     /// Whether a unit may be reported only after a flush.
     pub flushes: bool,
     /// How many bytes of results fit in a status. Where that is little, an attempt takes several to report.
@@ -53,6 +57,7 @@ impl Scenario {
         };
         let is_checked = matches!(second, Some((Role::Check, _)));
         let first = if second.is_none() && random.random_bool(0.1) { Role::Pinned } else { Role::Even };
+        let is_placed = first == Role::Pinned || random.random_bool(0.2);
         let rules = Rules {
             policy,
             granularity,
@@ -71,7 +76,9 @@ impl Scenario {
             poison: (units > 0 && random.random_bool(0.1)).then(|| random.random_range(0..units)),
             flakiness: if random.random_bool(0.2) { random.random_range(0.01..0.5) } else { 0.0 },
             is_long,
-            is_placed: first == Role::Pinned || random.random_bool(0.2),
+            is_placed,
+            grows: !is_placed && random.random_bool(0.2),
+            releases: matches!(second, Some((Role::LargestFirst, _))) && random.random(),
             flushes: random.random_bool(0.3),
             room: if random.random_bool(0.2) { 200 } else { ROOM_FOR_RESULTS },
             nodes,

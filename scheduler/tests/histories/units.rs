@@ -90,7 +90,13 @@ impl World {
             read.clone().filter(|&(other, by)| self.damaged.contains(&(by, other))).collect();
         let is_wrong = checks && reads[unit as usize].checksum() != truth(unit);
         let lies = checks && defect == Defect::Lies && !is_wrong && damaged.is_empty();
-        if lies || stage == first && matches!(defect, Defect::Errs | Defect::Damages) {
+        // Damage to the second stage's pieces is what makes released ones needed again.
+        let damages = if stage == first {
+            defect == Defect::Damages
+        } else {
+            self.scenario.releases && self.now < self.healed_at && self.random.random_bool(0.3)
+        };
+        if lies || damages || stage == first && defect == Defect::Errs {
             self.oracle.misdeeds.entry(NodeId(worker as u32)).or_default().insert(attempt);
         }
         let is_unlucky = self.now < self.healed_at && self.random.random_bool(self.scenario.flakiness);
@@ -112,7 +118,7 @@ impl World {
         }
         let checksum = truth(unit) + u64::from(stage == first && defect == Defect::Errs);
         self.oracle.computed.insert((attempt, unit), checksum);
-        self.damaged.extend((stage == first && defect == Defect::Damages).then_some((attempt, unit)));
+        self.damaged.extend(damages.then_some((attempt, unit)));
         let piece = Piece { blocks: 1, checksum, ..Piece::default() };
         let result = if self.scenario.is_checked() { UnitResult::in_place(checksum) } else { piece.into() };
         let done = Finished { unit, result, bytes: 1, ..Finished::default() };

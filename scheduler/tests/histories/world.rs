@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use marla_common::stage::Role;
+use marla_common::stage::{Growth, Role};
 use marla_common::wire::{Orders, Status};
-use marla_common::{AttemptId, Epoch, NodeId, Unit};
+use marla_common::{AttemptId, Epoch, NodeId, StageIndex, Unit};
 use marla_scheduler::worker::{SlotId, WorkerEvent, WorkerMachine};
 use marla_scheduler::{Event, PlanRequest};
 use rand::{Rng, SeedableRng};
@@ -35,6 +35,7 @@ pub enum Step {
     UnitEnds(Who, SlotId, AttemptId, Unit),
     FlushBegins(Who, AttemptId),
     FlushEnds(Who, AttemptId),
+    Grow,
     Fault,
     Heal,
 }
@@ -54,6 +55,10 @@ pub struct World {
     pub workers: Vec<Worker>,
     pub journal: Vec<JournalLine>,
     pub damaged: BTreeSet<(AttemptId, Unit)>,
+    /// The pieces that have been released.
+    pub deleted: BTreeSet<(AttemptId, Unit)>,
+    /// How large the first stage is by now.
+    pub growth: Growth,
     pub oracle: Oracle,
     pub worker_oracle: WorkerOracle,
     pub is_over: bool,
@@ -84,7 +89,10 @@ impl World {
         let healed_at = Duration::from_millis(random.random_range(200..4000));
         let healed_at = if scenario.is_long { healed_at * 5 } else { healed_at };
         let (now, master, epochs, journal, damaged, oracle, is_over, agenda, scheduled) = Default::default();
+        let units = if scenario.grows { 0 } else { scenario.stages[0].1 };
         Self {
+            growth: Growth { units, bytes: units, is_open: scenario.grows },
+            deleted: BTreeSet::new(),
             random,
             scenario,
             now,
@@ -109,6 +117,7 @@ impl World {
         (0..self.workers.len()).for_each(|worker| self.rejoin_later(worker));
         self.schedule(Duration::ZERO, Step::Fault);
         self.schedule(self.healed_at, Step::Heal);
+        self.schedule(Duration::ZERO, Step::Grow);
         while !self.is_over {
             let ((at, _), step) = self.agenda.pop_first().expect("something is always due");
             self.now = at;
@@ -155,9 +164,12 @@ impl World {
             | Step::FlushBegins((worker, _), _)
             | Step::FlushEnds((worker, _), _) => self.workers[*worker].stalled_until,
             Step::Join((worker, _)) => master.max(self.workers[*worker].stalled_until),
-            Step::AllStarted(_) | Step::Tick(_) | Step::Plan(..) | Step::Request(..) | Step::Closed(_) => {
-                master
-            }
+            Step::Grow
+            | Step::AllStarted(_)
+            | Step::Tick(_)
+            | Step::Plan(..)
+            | Step::Request(..)
+            | Step::Closed(_) => master,
             Step::StartMaster | Step::Unpause(..) | Step::Fault | Step::Heal => Duration::ZERO,
         }
     }
@@ -190,6 +202,7 @@ impl World {
             }
             Step::FlushBegins(who, attempt) if is_current(who) => self.begin_flush(who, attempt),
             Step::FlushEnds(who, attempt) if is_current(who) => self.end_flush(who, attempt),
+            Step::Grow if self.growth.is_open => self.grow(),
             Step::Fault if self.now < self.healed_at => self.inject(),
             Step::Heal => {
                 for worker in 0..self.workers.len() {
@@ -205,6 +218,17 @@ impl World {
             }
             _ => {}
         }
+    }
+
+    /// Adds units to the first stage. It is closed with its last units or some time after them.
+    fn grow(&mut self) {
+        let all = self.scenario.stages[0].1;
+        let units = all.min(self.growth.units + self.random.random_range(0..=all / 3 + 1));
+        self.growth = Growth { units, bytes: units, is_open: units < all || self.random.random() };
+        self.feed(Event::Grown { stage: StageIndex(0), growth: self.growth });
+        self.oracle.saw("growth");
+        let pause = self.delay(500);
+        self.schedule(pause, Step::Grow);
     }
 
     fn inject(&mut self) {

@@ -4,4 +4,5 @@
 mod graph;
 mod harness;
 mod open_stage;
+mod slots;
 mod trees;
