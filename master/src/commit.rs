@@ -157,17 +157,17 @@ fn keep_access(old: &Path, staged: &Path, files: &Fingerprint) -> io::Result<()>
 /// Fails unless the folder holds nothing but what marla put there.
 pub fn ensure_replaceable(folder: &Path, intents: &[Intent]) -> Result<()> {
     let has_marker = folder.join("_SUCCESS").is_file();
-    for file in files_in(folder) {
-        let (name, entry) = file.doing("read", folder)?;
+    let listed: BTreeSet<_> = intents.iter().flat_map(|intent| entries_below(&intent.files)).collect();
+    for entry in walkdir::WalkDir::new(folder).min_depth(1) {
+        let entry = entry.doing("read", folder)?;
+        let name = OsText::new(entry.path().strip_prefix(folder).unwrap_or(entry.path()));
         let is_part = name
             .bytes()
             .strip_prefix(b"part-")
             .is_some_and(|n| !n.is_empty() && n.iter().all(u8::is_ascii_digit));
-        let is_listed =
-            |intent: &Intent| intent.files.binary_search_by(|(other, _)| other.cmp(&name)).is_ok();
-        let is_ours =
-            has_marker && (is_part || name.0.as_bytes() == b"_SUCCESS") || intents.iter().any(is_listed);
-        if !is_ours || !entry.file_type().is_file() {
+        let (is_file, is_listed) = (entry.file_type().is_file(), listed.contains(&*name));
+        let is_marked = has_marker && (is_part || name.0.as_bytes() == b"_SUCCESS");
+        if !(is_file && (is_marked || is_listed) || entry.file_type().is_dir() && is_listed) {
             return Err(Error::invalid(format!(
                 "{} holds {name}, which is not marla's output",
                 shown(folder)

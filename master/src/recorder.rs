@@ -24,7 +24,7 @@ const GATHERING: Duration = Duration::from_millis(5);
 enum Message {
     Journal(Vec<u8>),
     Event(Record),
-    Flush(oneshot::Sender<()>),
+    Flush(oneshot::Sender<bool>),
     Before(Box<dyn FnOnce() + Send>),
     BeginLook,
     EndLook { has_changed: bool },
@@ -116,7 +116,8 @@ impl Recorder {
                 if let Err(error) = result.and(journal.write(sync)).and(events.write(false)) {
                     report_failure.take().map(|report| report.send(error));
                 }
-                waiting.into_iter().for_each(|done| done.send(()).unwrap_or(()));
+                let is_whole = report_failure.is_some() && !trust.is_lost;
+                waiting.into_iter().for_each(|done| done.send(is_whole).unwrap_or(()));
             }
         };
         std::thread::Builder::new()
@@ -150,8 +151,8 @@ impl Recorder {
         let _ = self.messages.send(Message::EndLook { has_changed });
     }
 
-    /// Resolves when all that was recorded before has been written.
-    pub fn flush(&self) -> oneshot::Receiver<()> {
+    /// Resolves when all that was recorded before has been dealt with, to whether the journal really has all of it.
+    pub fn flush(&self) -> oneshot::Receiver<bool> {
         let (done, flushed) = oneshot::channel();
         let _ = self.messages.send(Message::Flush(done));
         flushed

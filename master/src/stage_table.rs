@@ -19,7 +19,8 @@ struct KnownStage {
     /// The units whose counters are in the report. A redo must not count them again.
     counted: UnitSet,
     has_results: bool,
-    /// A master releases a stage only once. If it had to be redone after that, more trouble is likely to follow.
+    /// A master releases a stage only once. If the pieces had to be made again, more of what was made from them may turn
+    /// out to be damaged, and each such discovery would otherwise run the whole stage again.
     was_released: bool,
 }
 

@@ -116,11 +116,15 @@ impl State {
         tracing::debug!(stage = stage.0, "releasing the pieces");
         self.stages.note_release(stage);
         self.recorder.journal(&Entry::Released { stage, inputs_hash: self.stages[stage].inputs_hash });
-        let journalled = self.recorder.flush();
+        let (journalled, planner) = (self.recorder.flush(), self.planner.clone());
+        let delete = move || {
+            // A master that has taken over knows nothing of this release, and may still need the pieces.
+            if journalled.blocking_recv() == Ok(true) && !planner.store.is_deposed() {
+                pieces.release();
+            }
+        };
         // The next stage does not wait for this, since deleting waits for whatever the disk has begun to write.
-        drop(
-            std::thread::Builder::new().spawn(move || journalled.blocking_recv().map(|()| pieces.release())),
-        );
+        drop(std::thread::Builder::new().spawn(delete));
         self.feed(Event::Released { request, stage });
     }
 

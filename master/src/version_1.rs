@@ -59,10 +59,12 @@ pub fn mark_scratch(resumed: &StoredSpec, scratch: &Path, sync: bool) -> Result<
     Ok(())
 }
 
-/// Why the work that version 1 did for this same command cannot be kept, if it cannot.
+/// Why the work that version 1 did for this job cannot be kept, if it cannot.
 pub fn mended_fault(job: &Job, old: &StoredSpec, is_finished: bool) -> Option<String> {
-    let faults =
-        job.version_1_faults.as_ref().filter(|_| old.version == 1 && job.spec.has_same_commands(&old.job))?;
+    // Under --resume the work would be kept even if the commands have changed.
+    let is_same_job =
+        job.spec.has_same_commands(&old.job) || job.options.resume && job.spec.kind == old.job.kind;
+    let faults = job.version_1_faults.as_ref().filter(|_| old.version == 1 && is_same_job)?;
     let has_begun_output = old.has_begun_output(&job.dir);
     let fault = faults.fault_in(&job.spec, &Version1Job { spec: &old.job, is_finished, has_begun_output })?;
     Some(format!("an earlier marla worked on it, which {fault}"))

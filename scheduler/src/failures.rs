@@ -149,9 +149,11 @@ impl Scheduler {
     }
 
     fn redo(&mut self, stage: StageIndex, units: &[Unit], cause: &str) {
+        let released = &self.stages[stage.index()].released;
+        let spoiled: Vec<_> = units.iter().copied().filter(|&unit| !released.contains(unit)).collect();
         self.restore_released(stage);
-        self.reopen(stage, units, cause);
-        for &unit in units {
+        self.reopen(stage, &spoiled, cause);
+        for unit in spoiled {
             if self.tracker.use_attempt(stage, unit) >= self.rules.attempts {
                 self.abort(Some((stage, unit)), Error::failed(cause));
             }

@@ -65,7 +65,7 @@ impl StageState {
         };
         plan.reused.into_iter().for_each(|(unit, node, kept)| stage.settle(unit, node, kept));
         let mut homes: UnitsByNode = plan.homes.into_iter().collect();
-        // A check counts as at home on the node that it checks, and nodes take such units from other homes first.
+        // The checks are grouped by the node that made each result, so that a node can be given another node's group.
         if let Some(checked) = stage.checks() {
             for (unit, node) in (0..).zip(&earlier[checked.index()].producers) {
                 homes.entry(*node).or_default().insert(unit);
@@ -84,7 +84,8 @@ impl StageState {
 
     /// Whether a plan that was made anew is for this same stage, so that its finished units still hold.
     pub fn is_planned_as(&self, plan: &PlannedStage) -> bool {
-        let has_same_units = self.units == plan.units || self.is_open && self.units < plan.units;
+        // An open stage may have grown before the plan was made, or since.
+        let has_same_units = self.units == plan.units || self.is_open || plan.is_open;
         has_same_units
             && (&self.name, &self.reads, self.inputs_hash) == (&plan.name, &plan.reads, plan.inputs_hash)
     }

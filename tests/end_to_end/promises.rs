@@ -140,3 +140,12 @@ fn what_a_mended_fault_may_have_spoiled_is_redone_and_the_rest_is_kept() {
         }
     }
 }
+
+#[test]
+fn spoiled_work_is_not_kept_for_another_command_either() {
+    let sandbox = unpacked("spoiled-1");
+    sandbox
+        .ok("run stream mates.fq --mapper ./cat.sh --chunk-size 333 --resume -o mates-half")
+        .says("cut between mates");
+    sandbox.holds("mates-half", sandbox.read("mates.fq"));
+}

@@ -21,7 +21,7 @@ use crate::pipeline::{Steps, Work, memory_per_core};
 /// Small enough to stay in cache between the read and the map.
 const BLOCK: usize = 128 << 10;
 const SAMPLED_BYTES: usize = 16 << 10;
-/// From one chunk, whose first record may be long.
+/// Bounds the sample of one chunk. A single long record could otherwise give millions of keys.
 const MOST_SAMPLED_KEYS: usize = 4096;
 const LONGEST_SPLIT: usize = 256;
 
@@ -97,7 +97,7 @@ fn path_of<'a>(work: &Work<'a>, chunk: &Chunk) -> &'a Path {
     work.input.as_ref().map_or(Path::new(""), |_| &work.stage.manifest.job.inputs[chunk.input].path)
 }
 
-/// A combiner's collector works beside a merge.
+/// The memory for emitted pairs. A combiner's output is collected while its input is being merged, so each gets half.
 fn budget<S: MapReduce>(work: &Work<'_>) -> usize {
     memory_per_core(work.stage) / if S::COMBINE.is_some() { 2 } else { 1 }
 }

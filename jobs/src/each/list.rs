@@ -11,7 +11,7 @@ use marla_storage::fs::Limit;
 use marla_storage::input::InputFile;
 
 const LIMIT: Limit = Limit { bytes: 512 << 20, kind: "a list" };
-/// The master's tables grow with the items.
+/// The master keeps a few dozen bytes for each item, so their number is limited.
 const MOST_ITEMS: usize = 20_000_000;
 const FOR_DATA: &str = "a list has one item on each line; for data, use marla run stream";
 /// What messages call a list that is no file.
@@ -26,12 +26,12 @@ pub struct List {
     items: Vec<Range<u32>>,
 }
 
-/// Whether workers could not read it themselves: standard input, a pipe, or what stands for one of marla's descriptors.
 /// White space at either end belongs to the item, but is seldom meant, and cannot be seen.
 pub fn has_outer_space(item: &str) -> bool {
     item.trim() != item
 }
 
+/// Whether only this process can read the list: it is standard input, a pipe, or a name for one of marla's descriptors.
 pub fn is_piped(path: &Path) -> bool {
     let is_descriptor = ["/dev/stdin", "/dev/fd", "/proc/self"].iter().any(|start| path.starts_with(start));
     path == Path::new("-")

@@ -96,7 +96,8 @@ impl NamedFiles {
     pub fn add_to(&self, roots: &mut Roots, list: &List) {
         roots.commands.push(self.fixed.clone());
         let items = || (0..list.count()).map(|unit| list.item(unit));
-        // A script that is an item may be one that the job edits. One among an item's words is one that it runs.
+        // An item that is just a script's name is data to the job, which may format or edit it. But in an item such as
+        // `python a.py 3` the script is run, so it and the files that it names are dependencies.
         roots.known.extend(items().map(path).filter(|item| is_script_name(item)).map(PathBuf::from));
         let scripts: BTreeSet<_> =
             items().flat_map(fields).map(path).filter(|field| is_script_name(field)).collect();

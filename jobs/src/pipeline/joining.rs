@@ -1,9 +1,9 @@
 //! For jobs whose pieces do not simply follow one another, as when each starts with a header.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use marla_common::{Result, Unit, UnitSet};
+use marla_job_traits::PlanContext;
 use marla_splitter::Cutter;
 use marla_storage::piece::Pieces;
 use marla_storage::spec::JobSpec;
@@ -27,7 +27,7 @@ pub trait Joining: Send + Sync {
 
 /// Notes an answer in scratch, because the pieces that it follows from may be released before it is needed again.
 pub fn remembered<T: Serialize + DeserializeOwned>(
-    scratch: &Path,
+    PlanContext { scratch, options, .. }: &PlanContext,
     (spec, pieces): (&JobSpec, &Pieces),
     answer: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
@@ -37,5 +37,5 @@ pub fn remembered<T: Serialize + DeserializeOwned>(
         return Ok(known);
     }
     let answer = answer()?;
-    notes::write_value(&path, &answer).map(|()| answer)
+    notes::write_value(&path, &answer, options.flushes_everything()).map(|()| answer)
 }

@@ -28,8 +28,8 @@ pub fn read_expected(path: &Path) -> Result<Vec<u8>> {
     content_of(fs::read_expected(path)?).ok_or_else(|| Error::failed(format!("{} is damaged", shown(path))))
 }
 
-pub fn write_value(path: &Path, value: &impl Serialize) -> Result<()> {
-    write(path, &serde_json::to_vec(value).expect("marla's stored types have string keys"), false)
+pub fn write_value(path: &Path, value: &impl Serialize, sync: bool) -> Result<()> {
+    write(path, &serde_json::to_vec(value).expect("marla's stored types have string keys"), sync)
 }
 
 pub fn read_value<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {

@@ -60,8 +60,8 @@ impl Stages {
         let Some(steps) = self.steps(context, position.round)?.filter(|_| reducers > 1) else {
             return Ok(Vec::new());
         };
-        // The pieces of an earlier step are ordered by their sizes in the shuffle, which must not show in the output. So
-        // all of them are sampled.
+        // A later step's chunks are the earlier step's pieces. Their order follows the sizes of that step's shuffle, so
+        // a sample of only some of them would make the output depend on those sizes. All of them are sampled.
         let most = if matches!(position.source, Source::Inputs(_)) {
             (reducers * 2).clamp(16, 256).into()
         } else {
@@ -143,7 +143,11 @@ impl Stages {
     /// A later master needs the order too, and cannot work it out once the mapped pieces are released.
     pub fn note_order(&self, context: &PlanContext, round: Round, mapped: &Pieces) -> Result<()> {
         let order = self.order(context, round, mapped)?;
-        notes::write_value(&round.order_path(&context.scratch), &(mapped.digest(), order))
+        notes::write_value(
+            &round.order_path(&context.scratch),
+            &(mapped.digest(), order),
+            context.options.flushes_everything(),
+        )
     }
 
     pub fn reduce(
@@ -162,9 +166,9 @@ impl Stages {
             ..Stage::new(REDUCE, order.len() as u64, mapped.size())
         };
         let repeated_headers = match self.pipeline.joining.as_ref().zip(self.cutting.cutter()) {
-            Some((joining, cutter)) => remembered(&context.scratch, (&self.spec, mapped), || {
-                joining.repeated_headers(mapped, &cutter)
-            })?,
+            Some((joining, cutter)) => {
+                remembered(context, (&self.spec, mapped), || joining.repeated_headers(mapped, &cutter))?
+            }
             None => UnitSet::default(),
         };
         Ok((stage, Detail::Reduce { round, order, repeated_headers }))

@@ -53,7 +53,8 @@ pub trait Steps: Send + Sync + 'static {
         Format::LINES
     }
 
-    /// On the master: whether the steps of a `Course` combine, which they are promised to do for one chunk at a time.
+    /// On the master: whether the job has a combiner. The API promises that a combiner sees one chunk at a time, so
+    /// small files are then not grouped into one unit.
     fn has_combiner(&self) -> bool {
         false
     }

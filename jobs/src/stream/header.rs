@@ -79,7 +79,8 @@ fn look_of(output: &[u8], probe: Option<&Probe>) -> Look {
     let is_printed_anyway = probe.is_some_and(|probe| probe.printed.starts_with(first));
     let is_numeric = has_number(first) || !first.iter().any(u8::is_ascii_alphabetic);
     let whole_lines = || lines(output).filter(|line| line.ends_with(b"\n"));
-    // As from `sort -u`, whose first line is the same in every chunk. Of two numbers, the shorter is the smaller.
+    // Sorted output, as from `sort -u`, may start with the same line in every chunk without that being a header.
+    // Numbers are sorted by their length first, since 9 comes before 10.
     let is_sorted = || {
         whole_lines().is_sorted()
             || first[0].is_ascii_digit() && whole_lines().is_sorted_by_key(|line| (line.len(), line))
@@ -88,7 +89,7 @@ fn look_of(output: &[u8], probe: Option<&Probe>) -> Look {
         _ if lines(output).skip(1).any(|line| line == first) => Look::Data,
         1 => Look::Either,
         _ if is_marked(first) => Look::Header,
-        // A few counts, of which the first is always 0.
+        // This may be a few counts, the first of which happens to be the same in every run.
         count if is_numeric && (is_printed_anyway || count < 5) => Look::Either,
         _ if is_printed_anyway || !is_sorted() => Look::Header,
         _ => Look::Either,

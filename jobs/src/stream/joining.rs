@@ -20,8 +20,11 @@ use super::{arrays, verdict};
 use crate::assemble::Trim;
 use crate::pipeline::Joining;
 
-/// The partition of a chunk's piece that is for the master. Without reducers it is the `Probe`, in the first chunk with
-/// that header. With reducers, whose mappers' output is not kept as it was printed, it is each chunk's `Seen`.
+/// The partition of a piece in which a mapper's unit leaves a note for the master, which decides what is a header.
+///
+/// Without reducers the master reads the outputs itself, and needs only the `Probe`. The first chunk with each input
+/// header notes that. With reducers the outputs are sorted before they are stored, so each chunk notes how its output
+/// began, as a `Seen`.
 pub const NOTE: u32 = u32::MAX;
 /// Each piece costs a wait for the file server.
 const READS_AT_ONCE: usize = 8;

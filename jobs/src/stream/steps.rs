@@ -115,7 +115,8 @@ impl StreamSteps {
         self.shuffling.map(work, self, sink, lines, combiner.as_mut().map(|combiner| combiner as _))
     }
 
-    /// The header goes into runs of its own, since only the master will know whether it is one, and the first.
+    /// Stores what looks like a header apart from the sorted records. Only the master, which sees all the chunks, can
+    /// tell whether it is one, and which chunk's copy the reducers should get.
     fn shuffle_header_apart(
         &self,
         work: &mut Work<'_>,

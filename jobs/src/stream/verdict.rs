@@ -19,7 +19,8 @@ fn check_consistent(outputs: &[&(Unit, Seen)], has_headers: bool, cutter: &Cutte
     let (headed, mut others): (Vec<_>, Vec<&&(Unit, Seen)>) =
         outputs.iter().partition(|(_, seen)| seen.length > 0);
     if has_headers && !headed.is_empty() {
-        // A whole file's own header, which may hold its name, is what the mapper alone would print too.
+        // A run that got a whole file may print a header of its own, with the file's name in it, say. The mapper would
+        // print that without marla too, so such a run is no sign of a mistake.
         others.retain(|(unit, _)| cutter.heading(*unit).is_some_and(|heading| !heading.is_whole_file));
         if !others.is_empty() {
             return Err(cannot_tell(

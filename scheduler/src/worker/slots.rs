@@ -7,7 +7,8 @@ use marla_common::{AttemptId, Unit};
 use super::SlotId;
 use super::cursor::Cursor;
 
-/// A unit of an attempt that announces goes through all of these. Any other begins with `Started`.
+/// A unit that is suspected of killing workers may start only once the master knows that it is about to, and so goes
+/// through all of these phases. Any other unit begins with `Started`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RunPhase {
     /// No status has named the unit yet.

@@ -180,11 +180,15 @@ fn a_change_deep_in_the_input_or_the_output_is_noticed() {
     run_fresh(job).unwrap();
     assert_copied(&sandbox);
 
-    sandbox.write("out/c/3/notes", "mine");
-    let overwrite = RunOptions { overwrite: true, ..options(1) };
-    assert!(
-        refusal(job.run_into(&sandbox, 4, output(&sandbox, true), overwrite)).contains("holds c/3/notes")
-    );
+    for (add, name) in [("touch", "c/3/notes"), ("mkdir", "c/empty"), ("mkdir", "empty")] {
+        sandbox.shell(&format!("{add} out/{name}"));
+        let overwrite = RunOptions { overwrite: true, ..options(1) };
+        assert!(
+            refusal(job.run_into(&sandbox, 4, output(&sandbox, true), overwrite))
+                .contains(&format!("holds {name},"))
+        );
+        sandbox.shell(&format!("rm -r out/{name}"));
+    }
     let inside = Output { path: OsText::new(sandbox.path("in/c/out")), is_folder: true };
     assert!(refusal(job.run_into(&sandbox, 4, inside, options(1))).contains("lies in the input"));
 }
