@@ -14,11 +14,11 @@ const LAYERS: &[(&str, &str)] = &[
     ("storage", "common"),
     ("report", "common"),
     ("scheduler", "common"),
-    ("job_traits", "common storage splitter dependencies"),
     ("splitter", "common storage"),
     ("shuffle", "common storage"),
     ("launch", "common storage"),
     ("dependencies", "common storage splitter"),
+    ("job_traits", "common storage splitter dependencies"),
     ("master", "common storage report scheduler job_traits splitter dependencies"),
     ("worker", "common storage report scheduler job_traits splitter dependencies"),
     // The scheduler is allowed for ActCap's ring, by which `marla place` spreads blocks.
@@ -90,7 +90,8 @@ fn an_upward_dependency_and_an_unlisted_crate_are_both_noticed() {
     let mut manifests = manifests();
     for (folder, rest) in [
         ("extra", ""),
-        ("master", "[dependencies]\nmarla-jobs.workspace = true"),
+        ("job_traits", "common storage splitter dependencies"),
+    ("master", "[dependencies]\nmarla-jobs.workspace = true"),
         ("report", "[target.'cfg(unix)'.dev-dependencies]\nfiles = { package = 'marla-storage' }"),
     ] {
         manifests.insert(folder.into(), format!("package.name = 'marla-{folder}'\n{rest}").parse().unwrap());
