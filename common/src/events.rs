@@ -11,9 +11,9 @@ use crate::{AttemptId, Error, NodeId, Result, StageIndex, TaskId, Unit};
 pub const VERSION: u32 = 1;
 
 /// The records of a stored log, without the lines that a crash has damaged.
-pub fn read_log(log: &[u8]) -> Result<impl Iterator<Item = Record>> {
+pub fn read_log(log: &[u8]) -> Result<impl Iterator<Item = TimedEvent>> {
     let records =
-        log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Record>(line).ok());
+        log.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<TimedEvent>(line).ok());
     match records.clone().next().map(|first| first.log_event) {
         Some(LogEvent::Started { version, .. }) if version > VERSION => {
             Err(Error::later_format("the job's event log", version, VERSION))
@@ -23,7 +23,7 @@ pub fn read_log(log: &[u8]) -> Result<impl Iterator<Item = Record>> {
 }
 
 /// The first release logged the cause of a departure only as a sentence. Reports need one of those causes as a type.
-fn with_typed_reason(mut record: Record) -> Record {
+fn with_typed_reason(mut record: TimedEvent) -> TimedEvent {
     if let LogEvent::Left { reason: reason @ None, cause, .. } = &mut record.log_event
         && cause == "its worker was asked to stop"
     {
@@ -100,7 +100,7 @@ impl UnitTimes {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct TimedEvent {
     /// Seconds since the master started.
     pub at: f64,
     #[serde(flatten)]

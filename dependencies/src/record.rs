@@ -15,7 +15,7 @@ use marla_storage::fs::content_checksum;
 use serde::{Deserialize, Serialize};
 
 use crate::fingerprint::{Fingerprint, PathKind, stat_expected};
-use crate::search::{Found, Role, Roots};
+use crate::search::{Role, Roots, SearchResult};
 
 /// The files that commands name get checksums, smallest first, until this many bytes have been read.
 const CHECKSUMMED_BYTES: u64 = 64 << 20;
@@ -46,7 +46,7 @@ struct Dependency {
 
 /// The files and variables that a job depends on, as they were when its work was done.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct DependencyRecord {
     files: Vec<Dependency>,
     /// The salted checksum of each variable's value. The value itself may be a secret, and is never stored.
     variables: BTreeMap<String, u64>,
@@ -101,7 +101,7 @@ impl Dependency {
     }
 }
 
-impl Record {
+impl DependencyRecord {
     /// An empty record, whose checksums of variables will use this salt.
     pub fn salted(salt: u64) -> Self {
         Self { salt, ..Self::default() }
@@ -110,7 +110,7 @@ impl Record {
     /// Updates the record to what a new search has found, for a job that starts or goes on from here. It keeps what it
     /// knew about which files the job writes.
     #[must_use]
-    pub fn accepting(self, found: &Found) -> Self {
+    pub fn accepting(self, found: &SearchResult) -> Self {
         let mut known: BTreeMap<_, _> =
             self.files.into_iter().map(|file| (file.path.clone(), file)).collect();
         let mut files = Vec::new();
@@ -162,7 +162,7 @@ impl Record {
     /// server's clock. Such a job may have made files that it had no time to record, so a new data file counts only if
     /// it was written later. An empty file that comes or goes before a resume does not count either: it is more likely
     /// a flag, such as a lock, than data.
-    pub fn changes(&self, found: &Found, roots: &Roots, last_ran: Option<i64>) -> Vec<String> {
+    pub fn changes(&self, found: &SearchResult, roots: &Roots, last_ran: Option<i64>) -> Vec<String> {
         let mut changes = Vec::new();
         let mut unknown: BTreeMap<_, _> = found.files.iter().collect();
         for file @ Dependency { path, role, writer, fingerprint } in &self.files {
@@ -194,7 +194,7 @@ impl Record {
         changes
     }
 
-    fn variable_changes(&self, found: &Found) -> Vec<String> {
+    fn variable_changes(&self, found: &SearchResult) -> Vec<String> {
         let names: std::collections::BTreeSet<_> =
             self.variables.keys().chain(found.variables.keys()).collect();
         let change = |name: &String| {

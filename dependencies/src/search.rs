@@ -75,14 +75,14 @@ pub enum Role {
 
 /// The result of a search: each file with its role and fingerprint, and each variable with its value.
 #[derive(Clone, Default)]
-pub struct Found {
+pub struct SearchResult {
     pub(crate) files: BTreeMap<OsText, (Role, Fingerprint)>,
     pub(crate) variables: BTreeMap<String, OsString>,
     /// Whether the search reached its limit before its end.
     pub is_cut_short: bool,
 }
 
-impl Found {
+impl SearchResult {
     /// Keeps only the inputs and programs, and so leaves out every file that a job may have written itself.
     #[must_use]
     pub fn inputs_and_programs(&self) -> Self {
@@ -115,7 +115,7 @@ struct Search<'a> {
     entries: HashMap<PathBuf, Option<PathKind>>,
     resolved_folders: HashMap<PathBuf, Option<PathBuf>>,
     texts: Vec<QueuedText>,
-    found: Found,
+    found: SearchResult,
 }
 
 fn is_under(path: &Path, folders: &[&str]) -> bool {
@@ -161,7 +161,7 @@ impl Roots {
         self
     }
 
-    pub fn search(&self) -> Found {
+    pub fn search(&self) -> SearchResult {
         let mut search = Search {
             roots: self,
             own: BTreeSet::new(),
@@ -173,7 +173,7 @@ impl Roots {
             entries: HashMap::new(),
             resolved_folders: HashMap::new(),
             texts: Vec::new(),
-            found: Found::default(),
+            found: SearchResult::default(),
         };
         search.start();
         while let Some(text) =
@@ -499,7 +499,7 @@ impl Search<'_> {
         }
     }
 
-    fn finish(mut self) -> Found {
+    fn finish(mut self) -> SearchResult {
         for folder in self
             .named_folders
             .difference(&self.folders_with_matches)

@@ -10,13 +10,17 @@ use marla_storage::input::InputFile;
 
 use crate::fingerprint::{Fingerprint, PathKind, stat, stat_expected};
 use crate::items::{FilesOf, ItemFiles, for_each_unit};
-use crate::record::{Record, describe};
-use crate::search::{Found, Role};
+use crate::record::{DependencyRecord, describe};
+use crate::search::{Role, SearchResult};
 
-impl Record {
+impl DependencyRecord {
     /// Version 1 recorded only the `programs` that its commands named directly, and those are compared with what it
     /// recorded. Any other file is taken to have changed if it was modified after `last_ran`.
-    pub fn changes_since_version_1(programs: &[InputFile], found: &Found, last_ran: i64) -> Vec<String> {
+    pub fn changes_since_version_1(
+        programs: &[InputFile],
+        found: &SearchResult,
+        last_ran: i64,
+    ) -> Vec<String> {
         let stamp_of = |path: &Path| match stat_expected(path)? {
             PathKind::File(status) => Some(status.stamp),
             PathKind::Folder => None,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use marla_common::text::{OsText, counted};
 use marla_common::{Epoch, IoContext, JobId, Result};
-use marla_dependencies::{Found, ItemFiles, Record, Roots};
+use marla_dependencies::{DependencyRecord, ItemFiles, Roots, SearchResult};
 use marla_storage::fs;
 use marla_storage::job_dir::{self, JobDir, numbered};
 use serde::de::DeserializeOwned;
@@ -43,7 +43,7 @@ fn load<T: DeserializeOwned>(dir: &JobDir, prefix: &str, id: JobId) -> Option<(E
     None
 }
 
-pub fn save_record(job: &Job, id: JobId, epoch: Epoch, record: &Record) -> Result<()> {
+pub fn save_record(job: &Job, id: JobId, epoch: Epoch, record: &DependencyRecord) -> Result<()> {
     save(job.dir.dependencies(epoch), job, id, record)
 }
 
@@ -66,9 +66,9 @@ pub fn discard(dir: &JobDir, before: Epoch) {
 
 /// The stored record beside a new search.
 pub struct Comparison {
-    record: Option<Record>,
+    record: Option<DependencyRecord>,
     items: Option<ItemFiles>,
-    found: Found,
+    found: SearchResult,
     /// Each in words.
     pub changes: Vec<String>,
     /// Whether the job stamped its items' files, and they are as it left them.
@@ -84,7 +84,7 @@ fn last_sign_of_life(dir: &JobDir) -> i64 {
 /// An item's file that the command also names outright is judged as that.
 pub fn without_own<'a>(
     changes: Vec<(OsText, &'a str)>,
-    record: Option<&Record>,
+    record: Option<&DependencyRecord>,
 ) -> impl Iterator<Item = (OsText, &'a str)> {
     changes.into_iter().filter(move |(path, _)| record.is_none_or(|record| !record.is_written_by_job(path)))
 }
@@ -92,15 +92,15 @@ pub fn without_own<'a>(
 impl Comparison {
     /// `has_same_items` says whether the list and the command are the old ones, so that each unit names the same files.
     pub fn new(job: &Job, old: &StoredSpec, is_finished: bool, has_same_items: bool) -> Result<Self> {
-        let record = load::<Record>(&job.dir, "dependencies-", old.id).map(|(_, record)| record);
-        let written = record.iter().flat_map(Record::written_by_job).collect();
+        let record = load::<DependencyRecord>(&job.dir, "dependencies-", old.id).map(|(_, record)| record);
+        let written = record.iter().flat_map(DependencyRecord::written_by_job).collect();
         let roots = Roots { written, ..job.roots.clone() };
         let found = roots.search();
         let last_ran =
             last_sign_of_life(&job.dir) + if is_finished { WRITES_AFTER_COMMIT } else { WRITES_AFTER_STOP };
         let found_inputs = roots.inputs.len().min(old.job.inputs.len());
         let mut changes = match (&old.programs_of_version_1, &record) {
-            (Some(programs), _) => Record::changes_since_version_1(
+            (Some(programs), _) => DependencyRecord::changes_since_version_1(
                 &[programs, &old.job.inputs[..found_inputs]].concat(),
                 &found,
                 last_ran,
@@ -133,12 +133,12 @@ impl Comparison {
     }
 
     /// Stores things as they are now as what the kept work rests on. `last` is the latest epoch with a journal.
-    pub fn accept(self, job: &Job, id: JobId, last: Epoch) -> Result<Record> {
+    pub fn accept(self, job: &Job, id: JobId, last: Epoch) -> Result<DependencyRecord> {
         if let Some(mut items) = self.items.filter(|_| !self.are_items_current) {
             items.accept(&|unit| job.item_files(unit), &job.roots);
             save_items(job, id, last, &items)?;
         }
-        let record = self.record.unwrap_or_else(|| Record::salted(id.0)).accepting(&self.found);
+        let record = self.record.unwrap_or_else(|| DependencyRecord::salted(id.0)).accepting(&self.found);
         save_record(job, id, last, &record).map(|()| record)
     }
 

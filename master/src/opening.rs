@@ -7,7 +7,7 @@ use marla_common::events::JobStatus;
 use marla_common::secret;
 use marla_common::text::first_few;
 use marla_common::{Epoch, JobId, Result, wire};
-use marla_dependencies::Record;
+use marla_dependencies::DependencyRecord;
 use marla_report::Report;
 use marla_storage::fs::is_networked;
 use marla_storage::job_dir;
@@ -69,14 +69,14 @@ fn finished(
 }
 
 /// The record of a job that starts from nothing.
-fn first_record(job: &Job, store: &Store, notify: &Notify) -> Result<Record> {
+fn first_record(job: &Job, store: &Store, notify: &Notify) -> Result<DependencyRecord> {
     let found = job.roots.search();
     if found.is_cut_short {
         notify(
             "the command leads to more files than marla follows; a change to one of the farthest will go unnoticed",
         );
     }
-    let record = Record::salted(store.id.0).accepting(&found);
+    let record = DependencyRecord::salted(store.id.0).accepting(&found);
     save_record(job, store.id, store.epoch, &record).map(|()| record)
 }
 

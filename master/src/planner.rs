@@ -8,7 +8,7 @@ use marla_common::ranks::PlannedNode;
 use marla_common::stage::Stage;
 use marla_common::unit_result::KeptResult;
 use marla_common::{Result, StageIndex};
-use marla_dependencies::Record;
+use marla_dependencies::DependencyRecord;
 use marla_job_traits::{AnyStage, Manifest, PlanContext, Staged, Step};
 use marla_scheduler::PlanRequest;
 use marla_storage::piece::Pieces;
@@ -27,7 +27,7 @@ pub struct Planner {
     /// Whether workers must flush what they write before they report it.
     pub flushes: bool,
     /// What the job's result depends on, as it was last seen.
-    pub record: Mutex<Record>,
+    pub record: Mutex<DependencyRecord>,
 }
 
 /// A copy of what the planner needs from the master's state, so that it does not hold the lock.

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use marla_common::events::Record;
+use marla_common::events::TimedEvent;
 use marla_common::{Error, IoContext, JobId, Result};
 use marla_storage::fs;
 use tokio::sync::oneshot;
@@ -23,7 +23,7 @@ const GATHERING: Duration = Duration::from_millis(5);
 
 enum Message {
     Journal(Vec<u8>),
-    Event(Record),
+    Event(TimedEvent),
     Flush(oneshot::Sender<bool>),
     Before(Box<dyn FnOnce() + Send>),
     BeginLook,
@@ -133,7 +133,7 @@ impl Recorder {
         let _ = self.messages.send(Message::Journal(journal::line(self.job, entry)));
     }
 
-    pub fn event(&self, record: Record) {
+    pub fn event(&self, record: TimedEvent) {
         let _ = self.messages.send(Message::Event(record));
     }
 

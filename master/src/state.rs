@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use marla_common::events::{self, LogEvent, Record};
+use marla_common::events::{self, LogEvent, TimedEvent};
 use marla_common::text::counted;
 use marla_common::{Error, NodeId};
 use marla_report::Fold;
@@ -172,7 +172,7 @@ impl State {
         {
             self.liveness.note_movement();
         }
-        let record = Record { at: self.age(), log_event };
+        let record = TimedEvent { at: self.age(), log_event };
         self.fold.add(&record);
         self.recorder.event(record);
     }

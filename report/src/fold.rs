@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use marla_common::core_time::CoreTime;
 use marla_common::counters::add_counters;
-use marla_common::events::{JobStatus, LogEvent, Origin, Outcome, Record, read_log};
+use marla_common::events::{JobStatus, LogEvent, Origin, Outcome, TimedEvent, read_log};
 use marla_common::ranks::MIDDLE_RANK;
 use marla_common::{AttemptId, NodeId, Result, StageIndex, TaskId};
 
@@ -98,7 +98,7 @@ impl Fold {
         self.running.get(&attempt).map(|&place| self.rows.get(place)).map(|row| (row.stage, row.task))
     }
 
-    pub fn add(&mut self, record: &Record) {
+    pub fn add(&mut self, record: &TimedEvent) {
         if self.report.status != JobStatus::Running {
             return;
         }

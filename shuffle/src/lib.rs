@@ -17,7 +17,7 @@ mod sort;
 mod spill;
 mod tally;
 
-pub use merge::{Merge, Run, merge};
+pub use merge::{Merge, SortedRun, merge};
 pub use partitions::{Leading, Partitions};
 pub use ranges::Ranges;
 pub use record::{Records, Sink, Ties};

@@ -24,12 +24,12 @@ pub(crate) enum Source {
 }
 
 /// Sorted records of one partition.
-pub struct Run {
+pub struct SortedRun {
     source: Source,
     blocks: std::vec::IntoIter<Block>,
 }
 
-impl Run {
+impl SortedRun {
     pub(crate) fn new(source: Source, blocks: Vec<Block>) -> Self {
         Self { source, blocks: blocks.into_iter() }
     }
@@ -53,7 +53,7 @@ impl Run {
 
 /// A run that is being read, with its current block and the place of the current record in it.
 struct Cursor {
-    run: Run,
+    run: SortedRun,
     block: Vec<u8>,
     key: Range<usize>,
     value: Range<usize>,
@@ -109,7 +109,7 @@ pub struct Merge {
 }
 
 impl Merge {
-    fn new(runs: Vec<Run>, ties: Ties) -> Result<Self> {
+    fn new(runs: Vec<SortedRun>, ties: Ties) -> Result<Self> {
         let mut cursors: Vec<_> = runs
             .into_iter()
             .map(|run| Cursor { run, block: Vec::new(), key: 0..0, value: 0..0, repeats: 0 })
@@ -182,13 +182,13 @@ impl Records for Merge {
 /// Merges the runs, using at most about `budget` bytes. If they are too many for that, groups of neighbouring runs are
 /// first merged into temporary files in `folder`. That can take long, so it stops as soon as `ensure_wanted` fails.
 pub fn merge(
-    mut runs: Vec<Run>,
+    mut runs: Vec<SortedRun>,
     ties: Ties,
     budget: usize,
     folder: &Path,
     ensure_wanted: &dyn Fn() -> Result<()>,
 ) -> Result<Merge> {
-    while runs.len() > 2 && runs.iter().map(Run::memory).sum::<usize>() > budget {
+    while runs.len() > 2 && runs.iter().map(SortedRun::memory).sum::<usize>() > budget {
         let (mut spill, mut rest) = (Spill::new(folder), runs.into_iter().peekable());
         for number in 0.. {
             let (mut group, mut memory) = (Vec::new(), 0);

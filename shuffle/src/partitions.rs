@@ -11,7 +11,7 @@ use marla_common::unit_result::KeptResult;
 use marla_common::{Error, Result, Unit, UnitSet, lock};
 use marla_storage::piece::{Block, Pieces};
 
-use crate::merge::{Run, Source};
+use crate::merge::{SortedRun, Source};
 use crate::record::Sink;
 
 /// Runs with this number or a higher one are leading runs. They hold the header that a mapper printed. They come before
@@ -151,14 +151,14 @@ impl Partitions {
     }
 
     /// The runs of the partition `order[place]`, in the order of their pieces.
-    pub fn runs(&self, place: usize) -> Result<Vec<Run>> {
+    pub fn runs(&self, place: usize) -> Result<Vec<SortedRun>> {
         let batch = self.batch(place / self.batch_size)?;
         let run = |entries: &[PartitionBlock]| {
             let source = match entries[0] {
                 PartitionBlock { is_copied: true, .. } => Source::Memory(batch.copies.clone()),
                 PartitionBlock { unit, .. } => Source::Piece(self.pieces.clone(), unit.into()),
             };
-            Run::new(source, entries.iter().map(|entry| entry.block).collect())
+            SortedRun::new(source, entries.iter().map(|entry| entry.block).collect())
         };
         let entries = &batch.entries[place % self.batch_size];
         Ok(entries.chunk_by(|a, b| (a.unit, a.block.run) == (b.unit, b.block.run)).map(run).collect())

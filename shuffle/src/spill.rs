@@ -11,7 +11,7 @@ use marla_common::{Error, IoContext, Result, checksum};
 use marla_storage::piece::Block;
 use marla_storage::timing;
 
-use crate::merge::{Run, Source};
+use crate::merge::{SortedRun, Source};
 use crate::record::Sink;
 
 pub struct Spill {
@@ -25,8 +25,8 @@ impl Spill {
         Self { folder: folder.to_owned(), file: None, blocks: Vec::new() }
     }
 
-    pub fn runs(self: &Arc<Self>, partition: u32) -> Vec<Run> {
-        Run::split(&self.blocks, partition, &Source::Spill(self.clone()))
+    pub fn runs(self: &Arc<Self>, partition: u32) -> Vec<SortedRun> {
+        SortedRun::split(&self.blocks, partition, &Source::Spill(self.clone()))
     }
 
     pub(crate) fn read(&self, block: &Block, buffer: &mut [u8]) -> Result<()> {

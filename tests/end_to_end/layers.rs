@@ -91,7 +91,7 @@ fn an_upward_dependency_and_an_unlisted_crate_are_both_noticed() {
     for (folder, rest) in [
         ("extra", ""),
         ("job_traits", "common storage splitter dependencies"),
-    ("master", "[dependencies]\nmarla-jobs.workspace = true"),
+        ("master", "[dependencies]\nmarla-jobs.workspace = true"),
         ("report", "[target.'cfg(unix)'.dev-dependencies]\nfiles = { package = 'marla-storage' }"),
     ] {
         manifests.insert(folder.into(), format!("package.name = 'marla-{folder}'\n{rest}").parse().unwrap());

@@ -16,10 +16,10 @@ use super::round::Round;
 use super::source::{Position, Source};
 use crate::version_1;
 
-pub enum Cut<'a> {
+pub enum Chunks<'a> {
     /// The chunks are not known until this stage has run.
-    After(Stage, Detail),
-    Into(Position<'a>),
+    KnownAfter(Stage, Detail),
+    Known(Position<'a>),
 }
 
 pub struct Cutting {
@@ -66,7 +66,7 @@ impl Cutting {
         spec: &JobSpec,
         scratch: &Path,
         finished: &mut dyn Iterator<Item = &'a Arc<Pieces>>,
-    ) -> Result<Cut<'a>> {
+    ) -> Result<Chunks<'a>> {
         let (inputs, reading) = (&spec.inputs[..], &pipeline.reading);
         let (mut units, mut unpacked, mut indexed) = (Vec::new(), None, None);
         let stage = |name, units: usize, bytes| Stage {
@@ -79,7 +79,7 @@ impl Cutting {
             unpacked = finished.next();
             if unpacked.is_none() {
                 let bytes = units.iter().map(|segment| segment.range.end - segment.range.start).sum();
-                return Ok(Cut::After(stage("unpack", units.len(), bytes), Detail::Unpack(units)));
+                return Ok(Chunks::KnownAfter(stage("unpack", units.len(), bytes), Detail::Unpack(units)));
             }
         }
         let contents = || contents(inputs, &self.surveys, unpacked.map(|pieces| (&units[..], pieces)));
@@ -89,7 +89,7 @@ impl Cutting {
                 let files = Indexing::all(&contents()?, reading);
                 let stage = stage("index", files.len(), files.iter().map(|file| file.content.size).sum());
                 let reads = Vec::from_iter(unpacked.map(|pieces| pieces.stage()));
-                return Ok(Cut::After(Stage { reads, inputs_hash, ..stage }, Detail::Index(files)));
+                return Ok(Chunks::KnownAfter(Stage { reads, inputs_hash, ..stage }, Detail::Index(files)));
             };
             (indexed, inputs_hash) = (Some(pieces), inputs_hash ^ pieces.digest());
         }
@@ -108,7 +108,7 @@ impl Cutting {
         if pipeline.reducers > 0 {
             inputs_hash = spec.hash_with_joining(inputs_hash).unwrap_or(inputs_hash);
         }
-        Ok(Cut::Into(Position {
+        Ok(Chunks::Known(Position {
             round: Round::first_of(0, inputs_hash),
             source: Source::Inputs(cutter),
             reads: unpacked,

@@ -7,7 +7,7 @@ use marla_common::counters::Counters;
 use marla_common::unit_result::UnitResult;
 use marla_common::{Error, Result, Unit};
 use marla_job_traits::{Execute, Produced, StageContext, UnitContext};
-use marla_shuffle::{Partitions, Ranges, Run, merge};
+use marla_shuffle::{Partitions, Ranges, SortedRun, merge};
 use marla_splitter::{Chunk, Slice, Sources};
 use marla_storage::fs::OpenFiles;
 use marla_storage::input::{Input, InputFile};
@@ -160,7 +160,7 @@ impl Executor {
         let partitions =
             self.partitions.as_ref().ok_or_else(|| Error::failed("the stage has no partitions"))?;
         let runs = partitions.runs(work.unit.unit as usize)?;
-        let bytes = runs.iter().map(Run::size).sum();
+        let bytes = runs.iter().map(SortedRun::size).sum();
         let budget = memory_per_core(&self.stage) - partitions.memory_per_core;
         let mut records =
             merge(runs, steps.ties(), budget, &self.stage.scratch, &|| work.unit.ensure_wanted())?;

@@ -9,7 +9,7 @@ use marla_splitter::{Survey, describe_range};
 use marla_storage::piece::Pieces;
 use marla_storage::spec::JobSpec;
 
-use super::cutting::{Cut, Cutting};
+use super::cutting::{Chunks, Cutting};
 use super::description::Pipeline;
 use super::detail::{Detail, PipelineStage};
 use super::round::Round;
@@ -57,8 +57,8 @@ impl Plan for Stages {
         let mut finished = context.finished.iter();
         let mut position =
             match self.cutting.cut(&self.pipeline, &self.spec, &context.scratch, &mut finished)? {
-                Cut::After(stage, detail) => return Ok(Step::Run(stage, detail)),
-                Cut::Into(position) => position,
+                Chunks::KnownAfter(stage, detail) => return Ok(Step::Run(stage, detail)),
+                Chunks::Known(position) => position,
             };
         let sorts = self.pipeline.sorts.filter(|_| context.options.verify);
         loop {

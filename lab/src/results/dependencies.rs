@@ -6,7 +6,7 @@ use std::path::Path;
 
 use marla_common::text::{first_few, shown};
 use marla_common::{Error, Result};
-use marla_dependencies::{Moment, Record, Roots};
+use marla_dependencies::{DependencyRecord, Moment, Roots};
 
 use super::store::{DependencyGroup, Store};
 use super::version_1;
@@ -46,7 +46,7 @@ pub fn check(store: &mut Store, experiment: &Experiment, accepts_changes: bool) 
                 None => changes.extend(version_1::changes_since(&runs, &found)),
             }
         }
-        let record = record.unwrap_or_else(|| Record::salted(experiment.seed)).accepting(&found);
+        let record = record.unwrap_or_else(|| DependencyRecord::salted(experiment.seed)).accepting(&found);
         groups.push(DependencyGroup {
             settings: settings.iter().map(|setting| setting.id.clone()).collect(),
             record,

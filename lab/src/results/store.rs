@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result};
-use marla_dependencies::Record;
+use marla_dependencies::DependencyRecord;
 use marla_storage::fs;
 use serde::{Deserialize, Serialize};
 
@@ -75,7 +75,7 @@ pub struct Machine {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct DependencyGroup {
     pub settings: BTreeSet<String>,
-    pub record: Record,
+    pub record: DependencyRecord,
 }
 
 /// One start of the command.

@@ -15,12 +15,12 @@ pub struct Blocks {
     pub bound_to: Vec<NodeId>,
 }
 
-pub type Lanes = Vec<(NodeId, UnitSet)>;
+pub type UnitsOfNodes = Vec<(NodeId, UnitSet)>;
 
-fn lanes(pairs: impl Iterator<Item = (Unit, NodeId)>) -> Lanes {
-    let mut lanes: BTreeMap<NodeId, UnitSet> = BTreeMap::new();
-    pairs.for_each(|(unit, node)| lanes.entry(node).or_default().insert(unit));
-    lanes.into_iter().collect()
+fn by_node(pairs: impl Iterator<Item = (Unit, NodeId)>) -> UnitsOfNodes {
+    let mut by_node: BTreeMap<NodeId, UnitSet> = BTreeMap::new();
+    pairs.for_each(|(unit, node)| by_node.entry(node).or_default().insert(unit));
+    by_node.into_iter().collect()
 }
 
 impl Blocks {
@@ -50,13 +50,13 @@ impl Blocks {
         self.holders[unit as usize].contains(&node)
     }
 
-    pub fn homes(&self) -> Lanes {
-        lanes((0..).zip(self.bound_to.iter().copied()))
+    pub fn homes(&self) -> UnitsOfNodes {
+        by_node((0..).zip(self.bound_to.iter().copied()))
     }
 
-    pub fn replicas(&self) -> Lanes {
+    pub fn replicas(&self) -> UnitsOfNodes {
         let copies =
             (0..).zip(&self.holders).flat_map(|(unit, nodes)| nodes.iter().map(move |&node| (unit, node)));
-        lanes(copies.filter(|&(unit, node)| self.bound_to[unit as usize] != node))
+        by_node(copies.filter(|&(unit, node)| self.bound_to[unit as usize] != node))
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use marla_common::events::{JobStatus, LogEvent, Record};
+use marla_common::events::{JobStatus, LogEvent, TimedEvent};
 use marla_common::text::{first_few, shown};
 use marla_common::{Error, Result};
 use marla_report::{Fold, Report};
@@ -60,7 +60,7 @@ pub async fn snapshot(dir: &JobDir, with_attempts: bool) -> Result<Snapshot> {
     let mut fold = Fold::of_log(&log.flatten().unwrap_or_default())?;
     if why == Unreachable::Refused {
         let log_event = LogEvent::Over { status: JobStatus::Stopped, error: Some("its master died".into()) };
-        fold.add(&Record { at: fold.latest(), log_event });
+        fold.add(&TimedEvent { at: fold.latest(), log_event });
     }
     let report = fold.report_from(if with_attempts { 0 } else { usize::MAX }, fold.latest());
     Ok(Snapshot { is_stale: report.status == JobStatus::Running, report })

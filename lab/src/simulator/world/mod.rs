@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use marla_common::cluster::Pace;
-use marla_common::events::{self, JobStatus, LogEvent, Record};
+use marla_common::events::{self, JobStatus, LogEvent, TimedEvent};
 use marla_common::fault::When;
 use marla_common::ranks::Ranked;
 use marla_common::{AttemptId, Epoch, Error, NodeId, Result, StageIndex};
@@ -172,7 +172,7 @@ impl<'a> World<'a> {
     }
 
     fn log(&mut self, log_event: LogEvent) {
-        self.fold.add(&Record { at: self.now.as_secs_f64(), log_event });
+        self.fold.add(&TimedEvent { at: self.now.as_secs_f64(), log_event });
     }
 
     /// Every node joins at time zero. They ask in a random order, as real ones do.
