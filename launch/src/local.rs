@@ -128,7 +128,7 @@ async fn keep_worker(context: &LaunchContext, worker: &LocalWorker, count: usize
             });
             return Err(Error::stopped(format!("the worker {name} {how}{times}{reason}")).hint(hint));
         }
-        master.expect(&[name.clone()]);
+        master.expect(std::slice::from_ref(name));
         context.say(&format!("the worker {name} {how}{reason}; starting it again"));
         sleep(PAUSE_STEP * (deaths - 1).min(50)).await;
     }

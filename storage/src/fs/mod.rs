@@ -1,10 +1,10 @@
 //! The rules for shared filesystems. Everything that one node writes for another goes through here.
 //!
 //! - A client may write back a whole page when it was given only part of one. So each writer owns whole aligned
-//! blocks.
+//!   blocks.
 //! - A client caches "no such file" for up to a minute. So a file that must exist is looked for longer than that.
 //! - Other nodes see a write, and a full disk shows, only at a flush or a close. So work is flushed before it is
-//! reported.
+//!   reported.
 //! - A handle goes stale when the server loses track of it. The file is then opened again by name.
 //! - `flock` and `RENAME_NOREPLACE` cannot be relied on. So the one node that may do something is chosen by `link`.
 
