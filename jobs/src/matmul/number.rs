@@ -3,7 +3,7 @@
 use marla_kernels::{Complex, Element};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dtype {
     pub is_complex: bool,
     pub is_double: bool,
@@ -59,7 +59,7 @@ impl Dtype {
     }
 }
 
-/// numpy's name for a type that matmul does not take.
+/// numpy's name for a type that products do not take.
 pub fn type_name(code: &str, item_size: u64) -> String {
     let bits = item_size * 8;
     match code.trim_start_matches(['<', '>', '=', '|']).chars().next() {
@@ -74,64 +74,56 @@ pub fn type_name(code: &str, item_size: u64) -> String {
     }
 }
 
-/// A double-precision number, real or complex, for checking.
-pub trait Wide:
-    Copy
-    + Default
-    + std::ops::Add<Output = Self>
-    + std::ops::Sub<Output = Self>
-    + std::ops::Mul<Output = Self>
-    + From<f64>
-{
-    /// |re| + |im|: within √2 of the modulus, and no square to overflow.
-    fn magnitude(self) -> f64;
-}
-
-impl Wide for f64 {
-    fn magnitude(self) -> f64 {
-        self.abs()
-    }
-}
-
-impl Wide for Complex<f64> {
-    fn magnitude(self) -> f64 {
-        self.re.abs() + self.im.abs()
-    }
-}
-
 pub trait Number: Element {
-    type Wide: Wide;
     const DTYPE: Dtype;
-    /// The unit roundoff, and the smallest positive value.
+    /// The largest relative error of one rounding.
     const ROUNDOFF: f64;
-    const TINIEST: f64;
 
     fn narrow(value: Complex<f64>) -> Self;
-    fn widen(self) -> Self::Wide;
+    fn widen(self) -> Complex<f64>;
+
+    /// |re| + |im|, which is within √2 of the modulus and has no square to overflow.
+    #[inline]
+    fn magnitude(self) -> f64 {
+        let wide = self.widen();
+        if Self::DTYPE.is_complex { wide.re.abs() + wide.im.abs() } else { wide.re.abs() }
+    }
 }
 
-macro_rules! number {
-    ($type:ty, $real:ty, $wide:ty, complex: $complex:literal, $narrow:expr, $widen:expr) => {
-        impl Number for $type {
-            type Wide = $wide;
+macro_rules! numbers {
+    ($real:ty) => {
+        impl Number for $real {
             const DTYPE: Dtype =
-                Dtype { is_complex: $complex, is_double: size_of::<$real>() == 8, is_big_endian: false };
+                Dtype { is_complex: false, is_double: size_of::<$real>() == 8, is_big_endian: false };
             const ROUNDOFF: f64 = <$real>::EPSILON as f64 / 2.0;
-            const TINIEST: f64 = <$real>::from_bits(1) as f64;
 
+            #[inline]
             fn narrow(value: Complex<f64>) -> Self {
-                $narrow(value)
+                value.re as $real
             }
 
-            fn widen(self) -> $wide {
-                $widen(self)
+            #[inline]
+            fn widen(self) -> Complex<f64> {
+                Complex::new(self.into(), 0.0)
+            }
+        }
+
+        impl Number for Complex<$real> {
+            const DTYPE: Dtype = Dtype { is_complex: true, ..<$real>::DTYPE };
+            const ROUNDOFF: f64 = <$real>::ROUNDOFF;
+
+            #[inline]
+            fn narrow(value: Complex<f64>) -> Self {
+                Complex::new(value.re as $real, value.im as $real)
+            }
+
+            #[inline]
+            fn widen(self) -> Complex<f64> {
+                Complex::new(self.re.into(), self.im.into())
             }
         }
     };
 }
 
-number!(f32, f32, f64, complex: false, |z: Complex<f64>| z.re as f32, f64::from);
-number!(f64, f64, f64, complex: false, |z: Complex<f64>| z.re, f64::from);
-number!(Complex<f32>, f32, Complex<f64>, complex: true,
-    |z: Complex<f64>| Complex::new(z.re as f32, z.im as f32), |z: Complex<f32>| Complex::new(z.re.into(), z.im.into()));
-number!(Complex<f64>, f64, Complex<f64>, complex: true, std::convert::identity, std::convert::identity);
+numbers!(f32);
+numbers!(f64);

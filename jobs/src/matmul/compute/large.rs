@@ -1,0 +1,153 @@
+//! Multiplies large matrices, one pair of panels at a time.
+
+use std::ops::Range;
+
+use marla_common::Result;
+use marla_kernels::{Complex, Multiplier, Order, Shape, Strided, StridedMut};
+
+use crate::matmul::buffer::{Budget, Buffer};
+use crate::matmul::cutting::Product;
+use crate::matmul::formula::Factors;
+use crate::matmul::number::{Dtype, Number};
+use crate::matmul::reading::{Panel, SharedPanels, Sources};
+use crate::matmul::view::{Rectangle, cut_at_multiples, cut_every, length};
+
+/// Panels that cores share are large, so that they are read in long runs. One that a core reads for itself should
+/// still be in the processor's cache when it is multiplied.
+const SHARED_PANEL_BYTES: u64 = 16 << 20;
+const OWN_PANEL_BYTES: u64 = 4 << 20;
+
+/// The size of a product's panels. It is the same for all cores of a worker, or they could not share them.
+#[derive(Clone, Copy)]
+pub struct Blocking {
+    /// Along the inner index.
+    pub depth: u64,
+    /// The most rows of `a`, and columns of `b`.
+    pub breadth: u64,
+    /// Whether other units need the same panels of `a`, and of `b`.
+    pub is_shared: [bool; 2],
+}
+
+fn order(dtype: Dtype, shape: Shape) -> Order {
+    match (dtype.is_complex, dtype.is_double) {
+        (false, false) => Order::of::<f32>(shape),
+        (false, true) => Order::of::<f64>(shape),
+        (true, false) => Order::of::<Complex<f32>>(shape),
+        (true, true) => Order::of::<Complex<f64>>(shape),
+    }
+}
+
+impl Blocking {
+    pub fn new(product: &Product, factors: &Factors, budget: Budget) -> Self {
+        let ((height, width), shape) = (product.computed_shape(), factors.shape());
+        let (m, n, size) = (shape.m as u64, shape.n as u64, product.dtype.size() as u64);
+        let is_shared = [n > width || factors.a.stack.repeats(), m > height || factors.b.stack.repeats()];
+        let bytes = budget.panel.min(if is_shared == [true; 2] { SHARED_PANEL_BYTES } else { OWN_PANEL_BYTES });
+        let least = order(product.dtype, shape).depth() as u64;
+        let depth = (bytes / (height.min(m).max(width) * size) / least).max(1) * least;
+        Self { depth, breadth: budget.panel / (depth.min(shape.k.max(1) as u64) * size), is_shared }
+    }
+}
+
+/// Two panels, and where their product belongs.
+pub struct Step<'a, T> {
+    pub shape: Shape,
+    pub a: Strided<'a, T>,
+    pub b: Strided<'a, T>,
+    /// Counted from the corner of the rectangle that is being computed.
+    pub row: usize,
+    pub column: usize,
+    pub is_first: bool,
+    /// Whether `b` is the transpose of `a`.
+    pub is_gram: bool,
+}
+
+pub struct PanelReader<'a> {
+    pub factors: &'a Factors,
+    pub blocking: Blocking,
+    pub sources: &'a Sources,
+    pub shared: &'a SharedPanels,
+    /// For the panels that no other unit needs.
+    pub own: &'a mut [Buffer; 2],
+    pub raw: &'a mut Buffer,
+    pub ensure_wanted: &'a dyn Fn() -> Result<()>,
+}
+
+impl PanelReader<'_> {
+    /// Visits the panels that make up a rectangle of the result. Each element meets its terms in their order.
+    pub fn for_each_step<T: Number>(
+        &mut self,
+        part: &Rectangle,
+        terms: &Range<u64>,
+        mut visit: impl FnMut(Step<'_, T>),
+    ) -> Result<()> {
+        let (Factors { a, b }, Blocking { depth, breadth, .. }) = (self.factors, self.blocking);
+        let evenly = |range: Range<u64>| {
+            let size = length(&range) as u64;
+            cut_every(range, size.div_ceil(size.div_ceil(breadth)))
+        };
+        let (m, terms) = (a.rows.size(), terms.start..terms.end.min(a.columns.size()));
+        for rows in cut_at_multiples(part.rows.clone(), m).flat_map(evenly) {
+            let (matrix, within) = (rows.start / m, rows.start % m..(rows.end - 1) % m + 1);
+            for columns in evenly(part.columns.clone()) {
+                for inner in cut_every(terms.clone(), depth) {
+                    (self.ensure_wanted)()?;
+                    let panels = [
+                        Panel::new(a, matrix, Rectangle { rows: within.clone(), columns: inner.clone() }, T::DTYPE),
+                        Panel::new(b, matrix, Rectangle { rows: inner.clone(), columns: columns.clone() }, T::DTYPE),
+                    ];
+                    self.with_panels(&panels, |[a, b]| {
+                        visit(Step {
+                            shape: Shape { m: length(&rows), k: length(&inner), n: length(&columns) },
+                            a,
+                            b,
+                            row: (rows.start - part.rows.start) as usize,
+                            column: (columns.start - part.columns.start) as usize,
+                            is_first: inner.start == terms.start,
+                            is_gram: panels[0].is_transpose_of(&panels[1]),
+                        });
+                    })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn with_panels<T: Number>(&mut self, panels: &[Panel; 2], visit: impl FnOnce([Strided<'_, T>; 2])) -> Result<()> {
+        let last = usize::from(panels[0].stored != panels[1].stored);
+        let mut shared = [None, None];
+        for side in 0..=last {
+            let source = self.sources.get([&self.factors.a, &self.factors.b][side].origin)?;
+            if self.blocking.is_shared[side] {
+                shared[side] = Some(self.shared.read::<T>(&panels[side], &source, self.raw)?);
+            } else {
+                panels[side].read::<T>(&source, &mut self.own[side], self.raw)?;
+            }
+        }
+        let buffer = |side: usize| shared[side].as_deref().unwrap_or(&self.own[side]);
+        visit([panels[0].matrix(buffer(0)), panels[1].matrix(buffer(last))]);
+        Ok(())
+    }
+}
+
+pub fn multiply<T: Number>(
+    mut reader: PanelReader<'_>,
+    multiplier: &mut Multiplier,
+    part: &Rectangle,
+    terms: &Range<u64>,
+    numbers: &mut [T],
+) -> Result<()> {
+    let (whole, width) = (reader.factors.shape(), part.width());
+    if whole.k == 0 {
+        numbers.fill(T::zeroed());
+    }
+    let order = Order::of::<T>(whole);
+    reader.for_each_step(part, terms, |Step { shape, a, b, row, column, is_first, is_gram }| {
+        let c = StridedMut::by_rows(&mut numbers[row * width + column..], width);
+        if is_gram {
+            multiplier.multiply_gram(order, shape, a, c, !is_first);
+        } else {
+            multiplier.multiply(order, shape, a, b, c, !is_first);
+        }
+    })
+}

@@ -1,0 +1,99 @@
+//! What one core needs to compute one product.
+
+use std::ops::Range;
+
+use marla_common::Result;
+use marla_kernels::{Kernel, Multiplier};
+
+use super::chain::{self, LinkTools};
+use super::large::{self, Blocking, PanelReader};
+use super::probe;
+use crate::matmul::buffer::{Budget, Buffer};
+use crate::matmul::cutting::Product;
+use crate::matmul::formula::{Factors, Formula};
+use crate::matmul::number::Number;
+use crate::matmul::reading::{Gather, SharedPanels, Sources};
+use crate::matmul::view::{Extent, Rectangle};
+
+/// A core's memory, which it keeps from unit to unit.
+pub struct Tools {
+    multiplier: Multiplier,
+    links: Vec<LinkTools>,
+    panels: [Buffer; 2],
+    raw: Buffer,
+}
+
+impl Tools {
+    pub fn new(kernel: Kernel) -> Self {
+        let (links, panels, raw) = Default::default();
+        Self { multiplier: Multiplier::new(kernel), links, panels, raw }
+    }
+}
+
+pub struct Workbench<'a> {
+    pub product: &'a Product,
+    pub sources: &'a Sources,
+    pub shared: &'a SharedPanels,
+    pub budget: Budget,
+    pub tools: &'a mut Tools,
+    /// Fails once the unit is no longer wanted.
+    pub ensure_wanted: &'a dyn Fn() -> Result<()>,
+}
+
+impl Workbench<'_> {
+    fn for_panels<'b>(&'b mut self, factors: &'b Factors) -> (PanelReader<'b>, &'b mut Multiplier) {
+        let Tools { multiplier, panels, raw, .. } = self.tools;
+        let reader = PanelReader {
+            factors,
+            blocking: Blocking::new(self.product, factors, self.budget),
+            sources: self.sources,
+            shared: self.shared,
+            own: panels,
+            raw,
+            ensure_wanted: self.ensure_wanted,
+        };
+        (reader, multiplier)
+    }
+
+    /// Fills `numbers` with a rectangle of the result, summed over these terms. Only a large product may leave some out.
+    pub fn compute<T: Number>(&mut self, part: &Rectangle, terms: &Range<u64>, numbers: &mut [T]) -> Result<()> {
+        (self.ensure_wanted)()?;
+        match &self.product.formula {
+            Formula::Chain(links) => {
+                let Tools { multiplier, links: tools, raw, .. } = self.tools;
+                chain::multiply(links, self.sources, (multiplier, tools, raw), part.rows.clone(), numbers)?;
+            }
+            Formula::Large(factors) => {
+                let (reader, multiplier) = self.for_panels(factors);
+                large::multiply(reader, multiplier, part, terms, numbers)?;
+            }
+            Formula::Copy(view) => {
+                let (source, one) = (&self.sources.get(view.origin)?, Extent { size: 1, from: 0, to: 0 });
+                Gather { source, view, raw: &mut self.tools.raw, may_map: false }.read(0, one, part, numbers)?;
+            }
+        }
+        self.ensure_inputs_are_unchanged()
+    }
+
+    /// The rows of a computed rectangle that may be wrong. Only computing them again can tell.
+    pub fn doubtful_rows<T: Number>(
+        &mut self,
+        part: &Rectangle,
+        terms: &Range<u64>,
+        numbers: &[T],
+        seed: u64,
+    ) -> Result<Range<u64>> {
+        match &self.product.formula {
+            Formula::Large(factors) if probe::pays(factors) => {
+                let (reader, multiplier) = self.for_panels(factors);
+                let rows = probe::doubtful_rows(reader, multiplier, (part, terms), numbers, seed)?;
+                self.ensure_inputs_are_unchanged().map(|()| rows)
+            }
+            _ => Ok(part.rows.clone()),
+        }
+    }
+
+    fn ensure_inputs_are_unchanged(&self) -> Result<()> {
+        self.product.formula.operands().iter().try_for_each(|view| self.sources.ensure_unchanged(view.origin))
+    }
+}

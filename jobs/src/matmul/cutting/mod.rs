@@ -1,0 +1,16 @@
+//! How a result is cut into units, from its shapes alone.
+//!
+//! Journals count in these units, and the cut of the inner index decides the last bits. So any change here must change
+//! `VERSION`, and none may touch a stack of small matrices.
+
+mod curve;
+mod layout;
+mod product;
+mod tiling;
+
+pub use layout::{Layout, Spans};
+pub use product::{Numbered, Product};
+pub use tiling::Tiling;
+
+/// Goes into the `inputs_hash` of every stage whose units are not those of the first release.
+pub const VERSION: u64 = 1;

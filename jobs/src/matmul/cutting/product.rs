@@ -1,0 +1,134 @@
+//! One result, with the choice between writing it in place and assembling it from tiles.
+
+use marla_common::Unit;
+use marla_common::defaults::{BLOCK, least_unit_bytes, matmul_unit_bytes};
+use marla_common::text::OsText;
+use serde::{Deserialize, Serialize};
+
+use super::layout::{Layout, Spans};
+use super::tiling::Tiling;
+use crate::matmul::algebra::Planned;
+use crate::matmul::formula::Formula;
+use crate::matmul::number::Dtype;
+
+/// A patch stays in a core's cache from its last sum to its write.
+const PATCH_BYTES: u64 = 1 << 20;
+/// About how much of the pieces one unit of the assembly reads.
+const ASSEMBLED_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Product {
+    /// Its name inside an output folder; empty when the output is this one file.
+    pub name: OsText,
+    pub formula: Formula,
+    pub dtype: Dtype,
+    pub header: Vec<u8>,
+    pub layout: Layout,
+    /// If there is one, tiles are computed as pieces, and the layout's units assemble them.
+    pub tiling: Option<Tiling>,
+}
+
+impl Product {
+    pub fn new(name: OsText, planned: Planned) -> Self {
+        let header = planned.header().to_bytes();
+        let Planned { formula, dtype, .. } = planned;
+        let mut layout = Layout {
+            data_offset: header.len() as u64,
+            element_size: dtype.size() as u64,
+            rows: formula.matrices() * formula.rows(),
+            columns: formula.columns(),
+            spans: Spans::even(0, BLOCK, 1),
+        };
+        let size = layout.file_size();
+        let mut tiling = None;
+        layout.spans = if matches!(formula, Formula::Chain(_)) || size == layout.data_offset {
+            Spans::even(size, matmul_unit_bytes(size), layout.columns)
+        } else {
+            let tiles = Tiling::new(&formula);
+            match rows_in_place(&formula, &tiles, &layout) {
+                Some(rows) => computed_spans(&layout, rows),
+                None => assembled_spans(&layout, tiling.insert(tiles)),
+            }
+        };
+        Self { name, formula, dtype, header, layout, tiling }
+    }
+
+    /// How many units compute it.
+    pub fn computing_units(&self) -> u64 {
+        self.tiling.as_ref().map_or(self.layout.spans.units, Tiling::units)
+    }
+
+    /// How many bytes those units yield.
+    pub fn computed_bytes(&self) -> u64 {
+        let Layout { rows, .. } = self.layout;
+        let in_pieces = |tiling: &Tiling| (rows * self.layout.row_bytes()).saturating_mul(tiling.parts());
+        self.tiling.as_ref().map_or(self.layout.file_size(), in_pieces)
+    }
+
+    /// About the most rows and columns that one of those units computes at once.
+    pub fn computed_shape(&self) -> (u64, u64) {
+        let Layout { spans, .. } = self.layout;
+        let in_place = || (spans.bytes.div_ceil(self.layout.row_bytes().max(1)), spans.patch_columns);
+        self.tiling.as_ref().map_or_else(in_place, |tiling| (tiling.height(), tiling.width()))
+    }
+}
+
+/// How many whole rows a unit should compute and write in place, unless tiles are better.
+fn rows_in_place(formula: &Formula, tiling: &Tiling, layout: &Layout) -> Option<u64> {
+    let rows = (tiling.height() * tiling.width() / layout.columns).max(1);
+    // Whole rows need all of the right side. With few terms, that is less to move than tiles and their assembly.
+    let is_shallow = matches!(formula, Formula::Large(_)) && formula.terms() <= 2 * rows.min(formula.rows());
+    let has_own_blocks = rows * layout.row_bytes() >= BLOCK || tiling.units() == 1;
+    (tiling.parts() == 1 && (tiling.width() == layout.columns || is_shallow) && has_own_blocks).then_some(rows)
+}
+
+/// Units of about this many rows.
+fn spans(layout: &Layout, rows: u64, patch_rows: u64) -> Spans {
+    let least = least_unit_bytes(layout.file_size()).max(BLOCK);
+    let rows = rows * least.div_ceil(rows * layout.row_bytes());
+    let (mut units, bytes) = (layout.rows.div_ceil(rows), rows * layout.row_bytes());
+    while ((units - 1) * bytes).next_multiple_of(BLOCK) >= layout.file_size() {
+        units -= 1;
+    }
+    let widest = (PATCH_BYTES / (patch_rows.min(layout.rows) * layout.element_size)).max(1);
+    Spans { units, bytes, patch_rows, patch_columns: layout.columns.div_ceil(layout.columns.div_ceil(widest)) }
+}
+
+fn computed_spans(layout: &Layout, rows: u64) -> Spans {
+    spans(layout, rows, (PATCH_BYTES / layout.row_bytes()).max(rows.min(16)))
+}
+
+/// A patch has the rows of whole blocks of the pieces, so that few blocks are read twice.
+fn assembled_spans(layout: &Layout, tiling: &Tiling) -> Spans {
+    let block_rows = tiling.block_rows(layout.element_size).min(tiling.height());
+    let blocks = ASSEMBLED_BYTES / (block_rows * layout.row_bytes()).saturating_mul(tiling.parts());
+    spans(layout, blocks.max(1) * block_rows, block_rows)
+}
+
+/// Numbers the units of several products one after another.
+pub struct Numbered {
+    /// Where each product's units start, and then their total.
+    starts: Vec<Unit>,
+}
+
+impl Numbered {
+    pub fn new(counts: impl IntoIterator<Item = u64>) -> Self {
+        let mut starts = vec![0];
+        counts.into_iter().for_each(|count| starts.push(starts[starts.len() - 1] + count));
+        Self { starts }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.starts[self.starts.len() - 1]
+    }
+
+    /// The place of the unit's product, and the unit's number within that product.
+    pub fn locate(&self, unit: Unit) -> (usize, Unit) {
+        let place = self.starts.partition_point(|&start| start <= unit) - 1;
+        (place, unit - self.starts[place])
+    }
+
+    pub fn unit(&self, place: usize, own: Unit) -> Unit {
+        self.starts[place] + own
+    }
+}

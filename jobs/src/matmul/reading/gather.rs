@@ -1,0 +1,143 @@
+//! Collects numbers that lie scattered in a file, or are of another type, in few reads.
+
+use marla_common::Result;
+use marla_kernels::Complex;
+
+use super::source::{Source, paged_in};
+use crate::matmul::buffer::Buffer;
+use crate::matmul::number::{Dtype, Number};
+use crate::matmul::view::{Extent, Rectangle, View, length};
+
+/// Reading through a gap of this many bytes is cheaper than another system call.
+const GAP: u64 = 4096;
+/// The most that one read for scattered elements takes in, and the most that is read ahead of need.
+pub const SPAN: u64 = 2 << 20;
+
+pub struct Gather<'a> {
+    pub source: &'a Source,
+    pub view: &'a View,
+    /// For bytes that cannot be read straight into place.
+    pub raw: &'a mut Buffer,
+    /// Whether the worker's other cores read nearby, so that a mapped window serves them all.
+    pub may_map: bool,
+}
+
+/// The boxes that make up the same rectangle of several matrices: where each starts in the view and in a buffer that
+/// holds them row after row, and its extents, from the one with the closest elements.
+pub fn boxes(view: &View, matrices: Extent, part: &Rectangle) -> Vec<(u64, usize, Vec<Extent>)> {
+    let (mut boxes, width) = (Vec::new(), length(&part.columns) as u64);
+    for (row, down) in view.rows.boxes(part.rows.clone(), width) {
+        for (column, across) in view.columns.boxes(part.columns.clone(), 1) {
+            let mut unmerged = [&[matrices][..], &down, &across].concat();
+            unmerged.sort_by_key(|extent| extent.from);
+            let mut extents: Vec<Extent> = Vec::new();
+            for outer in unmerged.into_iter().filter(|extent| extent.size > 1) {
+                match extents.last_mut() {
+                    Some(inner) if (outer.from, outer.to) == (inner.from * inner.size, inner.to * inner.size) => {
+                        inner.size *= outer.size;
+                    }
+                    _ => extents.push(outer),
+                }
+            }
+            let to = (row - part.rows.start) * width + column - part.columns.start;
+            boxes.push((view.rows.offset(row) + view.columns.offset(column), to as usize, extents));
+        }
+    }
+    boxes
+}
+
+/// How far the box's last element is from its first.
+fn reach(extents: &[Extent]) -> u64 {
+    extents.iter().map(|extent| (extent.size - 1) * extent.from).sum()
+}
+
+impl Gather<'_> {
+    /// Fills `numbers` with the same rectangle of several matrices, from the one numbered `first`.
+    pub fn read<T: Number>(&mut self, first: u64, matrices: Extent, part: &Rectangle, numbers: &mut [T]) -> Result<()> {
+        if let Source::Ones = self.source {
+            numbers.fill(T::narrow(Complex::new(1.0, 0.0)));
+            return Ok(());
+        }
+        let start = self.view.stack.offset(first);
+        boxes(self.view, matrices, part)
+            .into_iter()
+            .try_for_each(|(from, to, mut extents)| self.read_box(start + from, &mut extents, &mut numbers[to..]))
+    }
+
+    /// Halves the box along its widest axis until one read covers it without much waste.
+    fn read_box<T: Number>(&mut self, first: u64, extents: &mut [Extent], numbers: &mut [T]) -> Result<()> {
+        let (dtype, size) = (self.view.dtype, self.view.dtype.size() as u64);
+        let (offset, span) = (self.view.data_offset + first * size, (reach(extents) + 1) * size);
+        let is_as_stored = dtype == T::DTYPE && extents.first().is_none_or(|it| (it.from, it.to) == (1, 1));
+        let Some((&widest, inner)) = extents.split_last().filter(|(_, inner)| !is_as_stored || !inner.is_empty())
+        else {
+            if is_as_stored {
+                return self.source.read(bytemuck::cast_slice_mut(&mut numbers[..(span / size) as usize]), offset);
+            }
+            return self.read_span(offset, span, extents, numbers);
+        };
+        let last = inner.len();
+        if widest.size == 1 {
+            return self.read_box(first, &mut extents[..last], numbers);
+        } else if span <= SPAN && widest.from.saturating_sub(reach(inner)) * size <= GAP {
+            return self.read_span(offset, span, extents, numbers);
+        }
+        let half = widest.size / 2;
+        extents[last].size = half;
+        self.read_box(first, extents, numbers)?;
+        extents[last].size = widest.size - half;
+        self.read_box(first + half * widest.from, extents, &mut numbers[(half * widest.to) as usize..])?;
+        extents[last] = widest;
+        Ok(())
+    }
+
+    fn read_span<T: Number>(&mut self, offset: u64, span: u64, extents: &[Extent], numbers: &mut [T]) -> Result<()> {
+        match self.may_map.then(|| self.source.window(offset..offset + span)).flatten() {
+            Some((window, bytes)) => copy_stored(paged_in(&window[bytes]), self.view.dtype, extents, numbers),
+            None => {
+                let raw = self.raw.room(span as usize)?;
+                self.source.read(raw, offset)?;
+                copy_stored(raw, self.view.dtype, extents, numbers);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn copy_stored<T: Number>(bytes: &[u8], dtype: Dtype, extents: &[Extent], numbers: &mut [T]) {
+    if let Some(stored) = bytemuck::try_cast_slice(bytes).ok().filter(|_| dtype == T::DTYPE) {
+        return copy_box(stored, extents, numbers);
+    }
+    let (inner, outer) = extents.split_first().unwrap_or((&Extent { size: 1, from: 0, to: 0 }, &[]));
+    for_each_place(outer, 0, 0, &mut |from, to| {
+        for step in 0..inner.size as usize {
+            let stored = &bytes[(from + step * inner.from as usize) * dtype.size()..];
+            numbers[to + step * inner.to as usize] = T::narrow(dtype.decode(stored));
+        }
+    });
+}
+
+/// Copies a box of numbers within memory.
+pub fn copy_box<T: Number>(from: &[T], extents: &[Extent], to: &mut [T]) {
+    // The innermost loop writes neighbours.
+    let mut outer = extents.to_vec();
+    let closest = (0..outer.len()).min_by_key(|&place| outer[place].to);
+    let inner = closest.map_or(Extent { size: 1, from: 1, to: 1 }, |place| outer.remove(place));
+    let (count, from_step, to_step) = (inner.size as usize, inner.from as usize, inner.to as usize);
+    for_each_place(&outer, 0, 0, &mut |source, target| {
+        if (from_step, to_step) == (1, 1) {
+            return to[target..][..count].copy_from_slice(&from[source..][..count]);
+        }
+        for step in 0..count {
+            to[target + step * to_step] = from[source + step * from_step];
+        }
+    });
+}
+
+/// Visits where each element of a box is, and where it goes. The first extent varies fastest.
+fn for_each_place(extents: &[Extent], from: usize, to: usize, visit: &mut impl FnMut(usize, usize)) {
+    let Some((outer, inner)) = extents.split_last() else { return visit(from, to) };
+    for step in 0..outer.size as usize {
+        for_each_place(inner, from + step * outer.from as usize, to + step * outer.to as usize, visit);
+    }
+}

@@ -1,0 +1,13 @@
+//! Reading operands as plain numbers, whatever their order and type on disk.
+
+mod batch;
+mod gather;
+mod panels;
+mod recent;
+mod source;
+
+pub use batch::{Batch, BatchReader};
+pub use gather::{Gather, boxes, copy_box};
+pub use panels::{Panel, SharedPanels};
+pub use recent::Recent;
+pub use source::{Source, Sources};
