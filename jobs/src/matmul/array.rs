@@ -33,6 +33,11 @@ impl Array {
         Ok(Self { input, name, dtype, header })
     }
 
+    /// Checked after the shapes, whose mismatch says more about a wrong file.
+    pub fn ensure_nothing_follows(&self, inputs: &[InputFile]) -> Result<()> {
+        self.header.ensure_nothing_follows(inputs[self.input].size(), &self.name)
+    }
+
     /// How many elements lie between neighbours along this axis.
     pub fn stride(&self, axis: usize) -> u64 {
         let shape = &self.header.shape;

@@ -1,77 +1,100 @@
-//! matmul on a worker: computing units, and verifying them.
+//! Products on a worker: what its cores share, and which kind of unit each one runs.
 
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use crossbeam::queue::SegQueue;
 use marla_common::options::Policy;
-use marla_common::piece::Piece;
-use marla_common::{Error, ErrorKind, IoContext, Result, Unit};
+use marla_common::unit_result::{KeptResult, UnitResult};
+use marla_common::{Epoch, Error, ErrorKind, Result, Unit};
 use marla_job_traits::{Execute, Produced, StageContext, UnitContext};
 use marla_kernels::{Complex, Kernel};
-use marla_storage::fs::{OpenFiles, SharedFile};
 use marla_storage::piece::Pieces;
 
-use super::compute::Workbench;
-use super::layout::{Product, Products, Tile, length};
+use super::assembly::{Assembly, TilePieces};
+use super::buffer::{Budget, Buffer};
+use super::compute::{Tools, Workbench};
+use super::cutting::{Numbered, Product};
 use super::number::Number;
-use super::reader::Reader;
-use super::source::Source;
-use super::staged::{self, Checksum};
-use super::{STAGED, freivalds};
+use super::reading::{SharedPanels, Sources};
+use super::stage::{Pass, ProductStage, Work};
+use super::staged::{self, ReadBack};
+use super::unit::{Producer, Slabs, Tile};
+use super::view::length;
 use crate::staged_files::StagedFiles;
 
-struct Matmul {
+/// Windows of a mapped file are shared by cores that follow one cursor, if there are no more than this.
+const MOST_CORES_THAT_MAP: u32 = 16;
+
+struct Executor {
     context: StageContext,
-    products: Products,
+    stage: ProductStage,
     kernel: Kernel,
-    sources: OpenFiles<usize, Source>,
+    budget: Budget,
+    /// The units of the two passes.
+    computing: Numbered,
+    assembling: Numbered,
+    /// The round's file, or its folder.
+    root: PathBuf,
+    sources: Sources,
+    panels: SharedPanels,
+    /// For a stage that reads what was computed.
+    tiles: Option<TilePieces>,
     outputs: StagedFiles,
-    spare_buffers: SegQueue<Buffers>,
+    idle: SegQueue<(Tools, Slabs)>,
 }
 
-#[derive(Default)]
-struct Buffers {
-    readers: [Reader; 2],
-    /// Words, so that it is aligned for every type.
-    tile: Vec<u64>,
+pub fn executor(stage: ProductStage, context: StageContext, kernel: Kernel) -> Box<dyn Execute> {
+    let StageContext { manifest, copies, slots, reads, .. } = &context;
+    let budget = Budget::new(manifest.options.buffer_size, *slots);
+    let budget = if let Work::Verify(_) = stage.work { budget.for_verifying() } else { budget };
+    let sources = Sources {
+        inputs: manifest.job.inputs.clone(),
+        rounds: stage.earlier_files.iter().map(|name| manifest.staging.join(name)).collect(),
+        copies: copies.clone(),
+        may_map: *slots == 1 || manifest.options.rules.policy == Policy::Adaptive && *slots <= MOST_CORES_THAT_MAP,
+        open: Default::default(),
+    };
+    Box::new(Executor {
+        kernel,
+        budget,
+        computing: Work::Run(Pass::Compute).units(&stage.products),
+        assembling: Work::Run(Pass::Assemble).units(&stage.products),
+        root: manifest.staging.join(&stage.file),
+        sources,
+        panels: SharedPanels::new(budget.shared),
+        tiles: reads.last().cloned().map(TilePieces::new),
+        outputs: StagedFiles::new(&context),
+        idle: SegQueue::new(),
+        stage,
+        context,
+    })
 }
 
-pub fn executor(context: StageContext) -> Result<Box<dyn Execute>> {
-    let (products, kernel) = (context.manifest.stage.detail()?, super::kernel()?);
-    let (outputs, (sources, spare_buffers)) = (StagedFiles::new(&context), Default::default());
-    Ok(Box::new(Matmul { context, products, kernel, sources, outputs, spare_buffers }))
-}
-
-fn numbers_for<'a, T: Number>(words: &'a mut Vec<u64>, tile: &Tile) -> &'a mut [T] {
-    let count = length(&tile.rows) * length(&tile.columns);
-    words.resize(((count * size_of::<T>()).div_ceil(16) * 2).max(words.len()), 0);
-    &mut bytemuck::cast_slice_mut(words)[..count]
-}
-
-/// The `corrupt` fault: a high bit of an exponent flips here and there, before any checksum is taken.
-fn corrupt<T: Number>(bytes: &mut [u8]) {
-    bytes.chunks_exact_mut(size_of::<T>()).step_by(7).for_each(|number| number[size_of::<T>() - 1] ^= 0x40);
-}
-
-impl Execute for Matmul {
+impl Execute for Executor {
     fn run(&self, unit: &UnitContext<'_>) -> Result<Produced> {
-        let (product, place, own) = self.products.locate(unit.unit);
-        let (a, b) = (self.source(product.a.input)?, self.source(product.b.input)?);
-        let mut buffers = self.spare_buffers.pop().unwrap_or_default();
-        let Buffers { readers, tile } = &mut buffers;
-        let mut bench = Workbench { product, sources: [&a, &b], readers, kernel: self.kernel, unit };
-        let checksum = match (product.dtype.is_complex, product.dtype.is_double) {
-            (false, false) => self.run_as::<f32>(&mut bench, place, own, tile),
-            (false, true) => self.run_as::<f64>(&mut bench, place, own, tile),
-            (true, false) => self.run_as::<Complex<f32>>(&mut bench, place, own, tile),
-            (true, true) => self.run_as::<Complex<f64>>(&mut bench, place, own, tile),
+        let (place, own) = self.stage.units.locate(unit.unit);
+        let product = &self.stage.products[place];
+        let (mut tools, mut slabs) = self.idle.pop().unwrap_or_else(|| (Tools::new(self.kernel), Slabs::default()));
+        let bench = Workbench {
+            product,
+            sources: &self.sources,
+            shared: &self.panels,
+            budget: self.budget,
+            tools: &mut tools,
+            ensure_wanted: &|| unit.ensure_wanted(),
         };
-        self.spare_buffers.push(buffers);
-        Ok(Produced::new(Piece::in_place(checksum?), length(&product.bytes(own)) as u64))
+        let produced = match (product.dtype.is_complex, product.dtype.is_double) {
+            (false, false) => self.run_as::<f32>(unit, (place, own), bench, &mut slabs),
+            (false, true) => self.run_as::<f64>(unit, (place, own), bench, &mut slabs),
+            (true, false) => self.run_as::<Complex<f32>>(unit, (place, own), bench, &mut slabs),
+            (true, true) => self.run_as::<Complex<f64>>(unit, (place, own), bench, &mut slabs),
+        };
+        self.idle.push((tools, slabs));
+        produced
     }
 
     fn needs_flushing(&self) -> bool {
-        self.outputs.need_flushing()
+        matches!(self.stage.work, Work::Run(_)) && self.outputs.need_flushing()
     }
 
     fn flush(&self) -> Result<()> {
@@ -79,94 +102,83 @@ impl Execute for Matmul {
     }
 }
 
-impl Matmul {
-    fn source(&self, input: usize) -> Result<Arc<Source>> {
-        let StageContext { manifest, copies, slots, .. } = &self.context;
-        // Windows are shared by cores that follow one cursor; apart, each would need its own.
-        let may_map = *slots == 1 || manifest.options.rules.policy == Policy::Adaptive && *slots <= 16;
-        self.sources
-            .get(input, || Ok(Source::new(manifest.job.inputs[input].open(copies.as_ref())?, may_map)))
-    }
-
-    fn staged_path(&self, product: &Product) -> std::path::PathBuf {
-        staged::path(&self.context.manifest.staging.join(STAGED), product)
-    }
-
+impl Executor {
+    /// `own` is the unit's number within the product at `place`.
     fn run_as<T: Number>(
         &self,
-        bench: &mut Workbench<'_>,
-        place: usize,
-        own: Unit,
-        words: &mut Vec<u64>,
-    ) -> Result<u64> {
-        match &self.context.reads {
-            Some(pieces) => self.verify::<T>(bench, pieces, own, words),
-            None => self.multiply::<T>(bench, place, own, words),
+        unit: &UnitContext<'_>,
+        (place, own): (usize, Unit),
+        bench: Workbench<'_>,
+        slabs: &mut Slabs,
+    ) -> Result<Produced> {
+        let (product, work) = (bench.product, self.stage.work);
+        if let Some(tiling) = product.tiling.as_ref().filter(|_| work.is_by_tiles()) {
+            let mut tile = Tile::new(bench, tiling, own);
+            let result = match &self.tiles {
+                None => tile.write::<T>(unit, slabs)?.into(),
+                Some(pieces) => self.verdict(unit.unit, tile.is_right::<T>(unit, pieces, slabs)?)?,
+            };
+            return Ok(Produced::new(result, tile.bytes()));
         }
-    }
-
-    fn multiply<T: Number>(
-        &self,
-        bench: &mut Workbench<'_>,
-        place: usize,
-        own: Unit,
-        words: &mut Vec<u64>,
-    ) -> Result<u64> {
-        let (product, unit) = (bench.product, bench.unit);
-        let output = self.outputs.open(place, || self.staged_path(product))?;
-        let mut checksum = Checksum::default();
-        // Only final bytes are ever written, and only while no other node can have been given this unit.
-        let mut write = |offset, bytes: &[u8]| {
-            checksum.add(offset, bytes);
-            unit.control.await_lease()?;
-            output.write_at(bytes, offset)
-        };
-        if own == 0 {
-            write(0, &product.header())?;
-        }
-        for tile in product.tiles(own) {
-            let c = numbers_for::<T>(words, &tile);
-            bench.compute(&tile, c)?;
-            bench.sources.iter().try_for_each(|source| source.input.ensure_unchanged())?;
-            let bytes = bytemuck::cast_slice_mut(c);
-            for (offset, within) in product.segments(own, &tile) {
-                if unit.corrupts {
-                    corrupt::<T>(&mut bytes[within.clone()]);
-                }
-                write(offset, &bytes[within])?;
+        let bytes = length(&product.layout.bytes(own)) as u64;
+        let mut producer = match (&product.tiling, &self.tiles) {
+            (Some(tiling), Some(pieces)) => {
+                let first_piece = self.computing.unit(place, 0);
+                Producer::Assembly(Assembly { pieces, tiling, first_piece, layout: &product.layout, unit: own })
             }
-        }
-        self.outputs.written(place, output, length(&product.bytes(own)) as u64);
-        Ok(checksum.0)
+            _ => Producer::Workbench(bench),
+        };
+        let result = match work {
+            Work::Run(_) => {
+                let output = self.outputs.open(place, || staged::path(&self.root, product))?;
+                let checksum = producer.write::<T>(unit, (product, own), &output, slabs)?;
+                self.outputs.written(place, output, bytes);
+                UnitResult::in_place(checksum)
+            }
+            Work::Verify(_) => {
+                let mut written = ReadBack::open(&self.root, product, own)?;
+                let is_right = producer.is_right::<T>(unit, (product, own), &mut written, slabs)?;
+                let (checked, kept) = self.checked(unit.unit);
+                if written.checksum() != kept.checksum() {
+                    return Err(Error::damaged(checked.stage(), vec![unit.unit]));
+                }
+                self.verdict(unit.unit, is_right)?
+            }
+            Work::Recheck { epoch } => return self.recheck(product, (place, own), epoch, &mut slabs.written),
+        };
+        Ok(Produced::new(result, bytes))
     }
 
-    fn verify<T: Number>(
-        &self,
-        bench: &mut Workbench<'_>,
-        pieces: &Pieces,
-        own: Unit,
-        words: &mut Vec<u64>,
-    ) -> Result<u64> {
-        let (product, unit) = (bench.product, bench.unit.unit);
-        // Opened anew each time: only then does an NFS client show what others have written since.
-        let path = self.staged_path(product);
-        let output = SharedFile::open(&path).doing("read", &path)?;
-        let (mut checksum, mut is_right) = (Checksum::default(), true);
-        if own == 0 {
-            let mut header = product.header();
-            checksum.read(&output, 0, &mut header)?;
-            is_right = header == product.header();
+    /// The stage that this one verifies, and the unit's result in it.
+    fn checked(&self, unit: Unit) -> (&Pieces, KeptResult) {
+        (&self.context.reads[0], self.context.reads[0].all()[unit as usize])
+    }
+
+    fn verdict(&self, unit: Unit, is_right: bool) -> Result<UnitResult> {
+        let (checked, kept) = self.checked(unit);
+        if is_right {
+            Ok(UnitResult::Checked { checksum: kept.checksum() })
+        } else if kept.attempt.epoch() < self.stage.has_old_bits_before {
+            // It is redone, and its node is not accused.
+            Err(Error::damaged(checked.stage(), vec![unit]))
+        } else {
+            Err(Error::new(ErrorKind::Wrong, "computing it again gave other numbers"))
         }
-        for tile in product.tiles(own) {
-            let c = numbers_for::<T>(words, &tile);
-            checksum.read_tile(&output, product, own, &tile, bytemuck::cast_slice_mut(c))?;
-            is_right = is_right && freivalds::is_right(bench, own, &tile, c)?;
-        }
-        bench.sources.iter().try_for_each(|source| source.input.ensure_unchanged())?;
-        match (checksum.0 == pieces.all()[unit as usize].checksum, is_right) {
-            (true, true) => Ok(checksum.0),
-            (true, false) => Err(Error::new(ErrorKind::Wrong, "it failed Freivalds' check")),
-            (false, _) => Err(Error::damaged(pieces.stage(), vec![unit])),
+    }
+
+    fn recheck(&self, product: &Product, (place, own): (usize, Unit), epoch: Epoch, buffer: &mut Buffer) -> Result<Produced> {
+        let (stage, unit) = match Pass::writing(product) {
+            Pass::Compute => (&self.context.reads[0], self.computing.unit(place, own)),
+            Pass::Assemble => (&self.context.reads[1], self.assembling.unit(place, own)),
+        };
+        let kept = stage.all()[unit as usize];
+        let checked = UnitResult::Checked { checksum: kept.checksum() };
+        if kept.attempt.epoch() == epoch {
+            Ok(Produced::new(checked, 0))
+        } else if ReadBack::open(&self.root, product, own)?.all(buffer, |_, _| Ok(()))? == kept.checksum() {
+            Ok(Produced::new(checked, length(&product.layout.bytes(own)) as u64))
+        } else {
+            Err(Error::damaged(stage.stage(), vec![unit]))
         }
     }
 }

@@ -1,36 +1,27 @@
-//! `matmul`: products of .npy files, with numpy's meaning, written in place into the staged output.
+//! `matmul` and `einsum`: products of .npy files, with numpy's meaning.
+//!
+//! `algebra` turns what the user typed into formulas, `cutting` cuts each formula's result into units, and `plan` lays
+//! those out in stages. On a worker, `execute` hands each `unit` to `compute`, which gets its numbers from `reading`.
 
+mod algebra;
+mod array;
+mod assembly;
+mod buffer;
 mod compute;
+mod cutting;
 mod execute;
-mod freivalds;
-mod gather;
-mod layout;
+mod formula;
+mod kinds;
 mod number;
-mod operand;
 mod pairing;
 mod plan;
-mod reader;
-mod source;
+mod reading;
+mod stage;
 mod staged;
+#[cfg(test)]
+mod tests;
+mod unit;
+mod version_1;
+mod view;
 
-use marla_common::{Error, Result};
-use marla_kernels::Kernel;
-
-pub use execute::executor;
-pub use plan::prepare;
-
-pub const KIND: &str = "matmul";
-/// The output's name in the staging folder.
-const STAGED: &str = "output";
-
-/// The best kernel of this machine, unless `MARLA_KERNEL` names another.
-pub fn kernel() -> Result<Kernel> {
-    let Some(name) = std::env::var_os("MARLA_KERNEL").filter(|name| !name.is_empty()) else {
-        return Ok(Kernel::best());
-    };
-    Kernel::available().into_iter().find(|kernel| name == kernel.name()).ok_or_else(|| {
-        let available: Vec<_> = Kernel::available().into_iter().map(Kernel::name).collect();
-        Error::invalid(format!("MARLA_KERNEL is {}, which this processor cannot run", name.display()))
-            .hint(format!("unset it, or choose from {}", available.join(", ")))
-    })
-}
+pub use kinds::{Einsum, Matmul, kernel};

@@ -7,8 +7,7 @@ use marla_common::text::{OsText, shown};
 use marla_common::{Error, IoContext, Result};
 use marla_storage::input::InputFile;
 
-use super::layout::Product;
-use super::operand::Array;
+use super::array::Array;
 
 /// `None` for a side that is one file.
 fn names_in(side: &Path) -> Result<Option<BTreeSet<OsText>>> {
@@ -32,8 +31,14 @@ fn names_in(side: &Path) -> Result<Option<BTreeSet<OsText>>> {
     Ok(Some(names))
 }
 
-/// The inputs and their products, each named as it will be inside an output folder.
-pub fn pair(a: &Path, b: &Path) -> Result<(Vec<InputFile>, Vec<Product>)> {
+pub struct Paired {
+    /// Of their product, inside an output folder.
+    pub name: OsText,
+    pub a: Array,
+    pub b: Array,
+}
+
+pub fn pair(a: &Path, b: &Path) -> Result<(Vec<InputFile>, Vec<Paired>)> {
     let listed = [names_in(a)?, names_in(b)?];
     if let [Some(left), Some(right)] = &listed
         && let Some(name) = left.symmetric_difference(right).next()
@@ -54,11 +59,6 @@ pub fn pair(a: &Path, b: &Path) -> Result<(Vec<InputFile>, Vec<Product>)> {
         false => read(path).map(|array| vec![array; names.len()]),
     };
     let (left, right): (Vec<_>, Vec<_>) = (side(a, listed[0].is_some())?, side(b, listed[1].is_some())?);
-    let products =
-        names.iter().zip(left.iter().zip(&right)).map(|(name, (a, b))| Product::new(name.clone(), a, b));
-    let products = products.collect::<Result<_>>()?;
-    for Array { header, input, name, .. } in left.iter().chain(&right) {
-        header.ensure_nothing_follows(inputs[*input].size(), name)?;
-    }
-    Ok((inputs, products))
+    let pairs = names.into_iter().zip(left.into_iter().zip(right));
+    Ok((inputs, pairs.map(|(name, (a, b))| Paired { name, a, b }).collect()))
 }

@@ -1,120 +1,235 @@
-//! matmul on the master: multiply, verify if asked, and commit.
+//! Products on the master: the stages of each round, and the commit.
+//!
+//! A round computes, and assembles if it has tiles. With `--verify`, each of those is followed by its check. Last, workers
+//! read back what earlier masters' workers wrote in place. A matmul is one round, and an einsum may be several.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
-use marla_common::piece::Piece;
-use marla_common::stage::{MAP, Role, Stage, VERIFY};
+use marla_common::stage::{MAP, Role, Stage};
 use marla_common::text::{OsText, grouped};
-use marla_common::{Error, IoContext, Result, StageIndex, Unit};
-use marla_job_traits::{Plan, PlanContext, Step};
+use marla_common::unit_result::UnitResult;
+use marla_common::{Epoch, Error, Result, Unit, checksum, lock};
+use marla_job_traits::{Plan, PlanContext, Staged, Step};
 use marla_storage::fs::{self, SharedFile};
 use marla_storage::piece::Pieces;
-use marla_storage::spec::{JobSpec, Output};
 
-use super::layout::{Product, Products};
-use super::{KIND, STAGED, pairing, staged};
-use crate::Prepared;
+use super::buffer::Buffer;
+use super::cutting::{self, Product};
+use super::stage::{Pass, ProductStage, Work};
+use super::staged::{self, ReadBack};
+use super::version_1::Bands;
+use super::view::Origin;
 
-struct MatmulPlan {
-    products: Products,
-    output: Output,
+pub struct ProductPlan {
+    /// The products of each round. Only the last round may have several, one for each file of the output folder.
+    rounds: Vec<Vec<Product>>,
+    /// How the first release cut the same job, if it knew it.
+    bands: Option<Bands>,
+    output: OsText,
+    /// The hashes of the rounds of which this master has made a checked copy.
+    copied: Mutex<BTreeSet<u64>>,
 }
 
-pub fn prepare(a: &Path, b: &Path, mut output: Output) -> Result<Prepared> {
-    let (inputs, mut products) = pairing::pair(a, b)?;
-    output.is_folder |= a.is_dir() || b.is_dir();
-    if !output.is_folder {
-        products[0].name = OsText::default();
+struct Round<'a> {
+    number: usize,
+    is_last: bool,
+    products: Cow<'a, [Product]>,
+    /// Its name in the staging folder.
+    file: String,
+    /// Of all that it reads.
+    inputs_hash: u64,
+}
+
+/// The finished stages of a round that have written.
+#[derive(Default)]
+struct Written<'a> {
+    computed: Option<&'a Pieces>,
+    assembled: Option<&'a Pieces>,
+}
+
+impl ProductPlan {
+    pub fn new(rounds: Vec<Vec<Product>>, bands: Option<Bands>, output: OsText) -> Self {
+        Self { rounds, bands, output, copied: Mutex::default() }
     }
-    let plan = MatmulPlan { products: Products::new(products), output: output.clone() };
-    Ok(Prepared {
-        spec: JobSpec::new(KIND, inputs, &(), output),
-        plan: Box::new(plan),
-        roots: Default::default(),
-    })
-}
 
-impl Plan for MatmulPlan {
-    fn next(&self, context: &PlanContext) -> Result<Step> {
-        let units = self.products.iter().map(Product::units).sum();
-        let bytes = self.products.iter().map(Product::file_size).sum();
-        let stage = |name| Stage::new(name, units, bytes).with_detail(&self.products);
-        // Bytes differ between writers only if one is faulty, or in a large product on two instruction sets.
-        let may_differ =
-            context.options.verify || context.mixed_kernels && !self.products.iter().all(Product::is_small);
-        match &context.finished[..] {
-            [] => {
-                staged::create(&context.staging.join(STAGED), &self.products, self.output.is_folder)?;
-                Ok(Step::Run(stage(MAP)))
-            }
-            [_] if context.options.verify => {
-                Ok(Step::Run(Stage { role: Role::Check, reads: Some(StageIndex(0)), ..stage(VERIFY) }))
-            }
-            [pieces, ..] if context.had_stragglers && may_differ => {
-                self.checked_copy(&context.staging, pieces).map(Step::Commit)
-            }
-            _ => Ok(Step::Commit(STAGED.into())),
+    fn round(&self, number: usize, inputs_hash: u64, staging: &Path) -> Round<'_> {
+        let (is_last, products) = (number + 1 == self.rounds.len(), &self.rounds[number]);
+        match self.bands.as_ref().and_then(|bands| bands.continued(products, staging)) {
+            Some(products) => Round { number, is_last, products, file: Bands::FILE.into(), inputs_hash: Bands::INPUTS_HASH },
+            None => Round { number, is_last, products: products.into(), file: format!("product-{number}"), inputs_hash },
         }
     }
 
-    fn is_sound(&self, context: &PlanContext, stage: &Stage, unit: Unit, journalled: &Pieces) -> bool {
-        let piece = journalled.all()[unit as usize];
-        match stage.role {
-            Role::Check => context.finished[0].all()[unit as usize].checksum == piece.checksum,
-            _ => self.is_in_output(&context.staging.join(STAGED), unit, piece),
+    /// The name under which later rounds and the commit find the round's result. A faulty straggler may still hold the
+    /// staged file open, and spoil what has been verified. It does not hold a copy, in which every unit is checked.
+    fn settled(&self, round: &Round<'_>, written: &Written<'_>, context: &PlanContext) -> Result<String> {
+        if !(context.options.verify && context.had_stragglers) {
+            return Ok(round.file.clone());
         }
-    }
-
-    fn is_in_output(&self, output: &Path, unit: Unit, piece: Piece) -> bool {
-        let (product, _, own) = self.products.locate(unit);
-        let file = SharedFile::open(&staged::path(output, product)).ok();
-        file.and_then(|file| staged::read_back(&file, product, own, |_, _| Ok(())).ok())
-            == Some(piece.checksum)
-    }
-
-    fn describe(&self, _: &Stage, unit: Unit) -> String {
-        let (product, _, own) = self.products.locate(unit);
-        let (bytes, file) = (product.bytes(own), OsText::new(staged::path(&self.output.path, product)));
-        format!("bytes {} to {} of {file}", grouped(bytes.start), grouped(bytes.end))
-    }
-
-    fn source(&self, _: &Stage, unit: Unit) -> Option<(usize, u64)> {
-        let (product, _, own) = self.products.locate(unit);
-        let rows = product.tiles(own).next()?.rows;
-        let row = rows.start.midpoint(rows.end);
-        let side = if product.a.step() == 0 && product.b.step() != 0 { &product.b } else { &product.a };
-        let within = if side.input == product.a.input { row % product.m * side.row_stride } else { 0 };
-        Some((
-            side.input,
-            side.data_offset
-                + (side.start_of(&product.stack, row / product.m) + within) * side.dtype.size() as u64,
-        ))
+        let (name, hash) = (format!("checked-{}", round.number), written.hash(round));
+        if !lock(&self.copied).contains(&hash) {
+            copy_checked(&round.products, written, &context.staging.join(&round.file), &context.staging.join(&name))?;
+            lock(&self.copied).insert(hash);
+        }
+        Ok(name)
     }
 }
 
-impl MatmulPlan {
-    /// A straggler may still hold the staged output open. It holds no copy, and every unit copied is checked.
-    fn checked_copy(&self, staging: &Path, pieces: &Pieces) -> Result<String> {
-        const COPY: &str = "checked";
-        // An earlier master's copy may still be open, too.
-        fs::discard(&staging.join(COPY));
-        staged::create(&staging.join(COPY), &self.products, self.output.is_folder)?;
-        let (mut units, mut damaged) = ((0..).zip(pieces.all()), Vec::new());
-        for product in self.products.iter() {
-            let path = staged::path(&staging.join(STAGED), product);
-            let from = SharedFile::open(&path).doing("read", &path)?;
-            let to = SharedFile::create(&staged::path(&staging.join(COPY), product))?;
-            for (own, (unit, piece)) in (0..product.units()).zip(&mut units) {
-                if staged::read_back(&from, product, own, |offset, bytes| to.write_at(bytes, offset))?
-                    != piece.checksum
-                {
-                    damaged.push(unit);
+impl Round<'_> {
+    fn works(&self, context: &PlanContext) -> Vec<Work> {
+        let is_writing = |pass| self.products.iter().any(|product| Pass::writing(product) == pass);
+        let passes = [Some(Pass::Compute), is_writing(Pass::Assemble).then_some(Pass::Assemble)];
+        let with_check = |pass| [Some(Work::Run(pass)), context.options.verify.then_some(Work::Verify(pass))];
+        // Journals know a stage by its place, so one that others follow cannot depend on whether the job was resumed. And
+        // the last stage must have a result for every span, by which a rerun can tell that the output is unchanged.
+        let rechecks = context.resumed || !self.is_last || is_writing(Pass::Compute) && is_writing(Pass::Assemble);
+        let recheck = rechecks.then_some(Work::Recheck { epoch: context.epoch });
+        passes.into_iter().flatten().flat_map(with_check).chain([recheck]).flatten().collect()
+    }
+
+    fn stage(&self, work: Work, units: u64, written: &Written<'_>) -> Stage {
+        let (name, role, reads) = match work {
+            Work::Run(Pass::Compute) => (MAP, Role::Even, vec![]),
+            Work::Run(Pass::Assemble) => ("assemble", Role::Even, vec![written.computed]),
+            Work::Verify(_) => ("verify", Role::Check, vec![written.assembled, written.computed]),
+            Work::Recheck { .. } => ("recheck", Role::Even, vec![written.computed, written.assembled]),
+        };
+        let bytes = self.products.iter().map(|product| match work {
+            _ if work.is_by_tiles() => product.computed_bytes(),
+            Work::Run(_) | Work::Verify(_) if product.tiling.is_none() => 0,
+            _ => product.layout.file_size(),
+        });
+        let inputs_hash = match work {
+            _ if work.is_by_tiles() => self.inputs_hash,
+            Work::Run(_) | Work::Verify(_) => written.hash(self),
+            // No other master's look at the file counts.
+            Work::Recheck { epoch } => epoch.0.into(),
+        };
+        let name = if self.number == 0 { name.into() } else { format!("{name}-{}", self.number + 1) };
+        Stage {
+            role,
+            reads: reads.into_iter().flatten().map(Pieces::stage).collect(),
+            inputs_hash,
+            is_main: work == Work::Run(Pass::Compute),
+            ..Stage::new(&name, units, bytes.fold(0, u64::saturating_add))
+        }
+    }
+}
+
+impl Written<'_> {
+    /// Changes with what the round has read or computed. What it assembles follows from that.
+    fn hash(&self, round: &Round<'_>) -> u64 {
+        checksum(round.inputs_hash, &self.computed.map_or(0, Pieces::digest).to_le_bytes())
+    }
+}
+
+impl Plan for ProductPlan {
+    type Stage = ProductStage;
+    type End = Staged;
+
+    fn next(&self, context: &PlanContext) -> Result<Step<ProductStage>> {
+        let mut finished = context.finished.iter().map(Arc::as_ref);
+        let (mut earlier_files, mut inputs_hash) = (Vec::new(), cutting::VERSION);
+        for number in 0..self.rounds.len() {
+            let (round, mut written) = (self.round(number, inputs_hash, &context.staging), Written::default());
+            for work in round.works(context) {
+                match (finished.next(), work) {
+                    (Some(pieces), Work::Run(Pass::Compute)) => written.computed = Some(pieces),
+                    (Some(pieces), Work::Run(Pass::Assemble)) => written.assembled = Some(pieces),
+                    (Some(_), _) => {}
+                    (None, _) => {
+                        if work == Work::Run(Pass::Compute) {
+                            staged::create(&context.staging.join(&round.file), &round.products)?;
+                        }
+                        let has_old_bits = self.bands.as_ref().is_some_and(|it| it.has_old_bits(&round.file, &context.scratch));
+                        let units = work.units(&round.products);
+                        let stage = round.stage(work, units.total(), &written);
+                        let has_old_bits_before = if has_old_bits { context.epoch } else { Epoch(0) };
+                        let (products, file) = (round.products.into_owned(), round.file);
+                        let detail = ProductStage { work, products, units, earlier_files, file, has_old_bits_before };
+                        return Ok(Step::Run(stage, detail));
+                    }
                 }
             }
-            if fs::is_networked(staging) {
-                to.flush()?;
+            earlier_files.push(self.settled(&round, &written, context)?);
+            inputs_hash = checksum(written.hash(&round), &written.assembled.map_or(0, Pieces::digest).to_le_bytes());
+        }
+        Ok(Step::Done(Staged(earlier_files.pop().unwrap_or_default())))
+    }
+
+    /// Bytes in place are not read here, by the master alone, but by the workers in the round's last stage.
+    fn is_sound(&self, _: &PlanContext, _: &ProductStage, unit: Unit, journalled: &Pieces) -> bool {
+        !matches!(journalled.all()[unit as usize].result, UnitResult::Piece(_)) || journalled.has_sound_index(unit)
+    }
+
+    fn is_in_output(&self, output: &Path, unit: Unit, result: UnitResult) -> bool {
+        let holds = |products: &[Product]| {
+            let spans = Work::Recheck { epoch: Epoch(0) }.units(products);
+            let read = |(place, own)| ReadBack::open(output, &products[place], own)?.all(&mut Buffer::default(), |_, _| Ok(()));
+            unit < spans.total() && read(spans.locate(unit)) == Ok(result.checksum())
+        };
+        let products = &self.rounds[self.rounds.len() - 1];
+        holds(products) || self.bands.as_ref().is_some_and(|bands| holds(&bands.cut(products)))
+    }
+
+    fn describe(&self, stage: &ProductStage, unit: Unit) -> String {
+        let (place, own) = stage.units.locate(unit);
+        let (product, round) = (&stage.products[place], stage.earlier_files.len() + 1);
+        let file = match round == self.rounds.len() {
+            true => OsText::new(staged::path(&self.output, product)).to_string(),
+            false => format!("product {round} on the way to {}", self.output),
+        };
+        let range = |range: std::ops::Range<u64>| format!("{} to {}", grouped(range.start), grouped(range.end));
+        match product.tiling.as_ref().filter(|_| stage.work.is_by_tiles()).map(|tiling| tiling.unit(own)) {
+            Some((tile, terms)) => {
+                format!("rows {}, columns {} and terms {} of {file}", range(tile.rows), range(tile.columns), range(terms))
+            }
+            None => format!("bytes {} of {file}", range(product.layout.bytes(own))),
+        }
+    }
+
+    /// The middle of the unit's rows of the left side, unless only another operand varies along the stack.
+    fn source(&self, stage: &ProductStage, unit: Unit) -> Option<(usize, u64)> {
+        let (place, own) = stage.work.is_by_tiles().then(|| stage.units.locate(unit))?;
+        let Product { formula, layout, tiling, .. } = &stage.products[place];
+        let (rows, term) = match tiling.as_ref().map(|tiling| tiling.unit(own)) {
+            Some((tile, terms)) => (tile.rows, terms.start),
+            None => (layout.slabs(own, u64::MAX).next()?.rows, 0),
+        };
+        let (row, operands) = (rows.start.midpoint(rows.end), formula.operands());
+        let view = operands.iter().find(|view| view.stack.step() != 0).unwrap_or(&operands[0]);
+        let Origin::Input(input) = view.origin else { return None };
+        let is_left = std::ptr::eq(*view, formula.sides().0) && formula.terms() > 0;
+        let within = if is_left { view.rows.offset(row % formula.rows()) + view.columns.offset(term) } else { 0 };
+        Some((input, view.data_offset + (view.stack.offset(row / formula.rows()) + within) * view.dtype.size() as u64))
+    }
+}
+
+fn copy_checked(products: &[Product], written: &Written<'_>, from: &Path, to: &Path) -> Result<()> {
+    // An earlier master's copy may still be open, too.
+    fs::discard(to);
+    staged::create(to, products)?;
+    let mut buffer = Buffer::default();
+    for (pass, results) in [(Pass::Compute, written.computed), (Pass::Assemble, written.assembled)] {
+        let Some(results) = results else { continue };
+        let (units, mut damaged) = (Work::Run(pass).units(products), Vec::new());
+        for (place, product) in products.iter().enumerate().filter(|(_, product)| Pass::writing(product) == pass) {
+            let copy = SharedFile::create(&staged::path(to, product))?;
+            for own in 0..product.layout.spans.units {
+                let found = ReadBack::open(from, product, own)?.all(&mut buffer, |at, bytes| copy.write_at(bytes, at))?;
+                let unit = units.unit(place, own);
+                damaged.extend((found != results.all()[unit as usize].checksum()).then_some(unit));
+            }
+            if fs::is_networked(to) {
+                copy.flush()?;
             }
         }
-        if damaged.is_empty() { Ok(COPY.into()) } else { Err(Error::damaged(pieces.stage(), damaged)) }
+        if !damaged.is_empty() {
+            return Err(Error::damaged(results.stage(), damaged));
+        }
     }
+    Ok(())
 }

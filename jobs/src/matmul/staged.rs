@@ -1,4 +1,4 @@
-//! The staged output: making its files, and reading a unit's bytes back with their checksum.
+//! The staged files of a round: making them, and reading a unit's bytes back with their checksum.
 
 use std::io::ErrorKind::UnexpectedEof;
 use std::path::{Path, PathBuf};
@@ -6,21 +6,25 @@ use std::path::{Path, PathBuf};
 use marla_common::{IoContext, Result, Unit, checksum};
 use marla_storage::fs::SharedFile;
 
-use super::layout::{Product, Products, Tile};
+use super::buffer::Buffer;
+use super::cutting::Product;
+use super::view::Rectangle;
+
+/// Where units only copy or check, they hold this many bytes at once, or one patch.
+pub const COPIED_BYTES: u64 = 1 << 20;
 
 pub fn path(root: &Path, product: &Product) -> PathBuf {
     if product.name.bytes().is_empty() { root.to_owned() } else { root.join(&product.name) }
 }
 
 /// Makes every file at its full size, keeping what is already there.
-pub fn create(root: &Path, products: &Products, is_folder: bool) -> Result<()> {
-    if is_folder {
+pub fn create(root: &Path, products: &[Product]) -> Result<()> {
+    if products.iter().any(|product| !product.name.bytes().is_empty()) {
         std::fs::create_dir_all(root).doing("create", root)?;
         SharedFile::create(&root.join("_SUCCESS"))?;
     }
-    products
-        .iter()
-        .try_for_each(|product| SharedFile::create(&path(root, product))?.reserve(product.file_size()))
+    let create = |product| SharedFile::create(&path(root, product))?.reserve(product.layout.file_size());
+    products.iter().try_for_each(create)
 }
 
 /// A unit's checksum is the sum over its stretches, so it does not depend on their order.
@@ -31,47 +35,70 @@ impl Checksum {
     pub fn add(&mut self, offset: u64, bytes: &[u8]) {
         self.0 = self.0.wrapping_add(checksum(offset, bytes));
     }
+}
 
-    /// Reads one stretch. One that the file is too short for reads as anything, and so fails the checksum.
-    pub fn read(&mut self, file: &SharedFile, offset: u64, buffer: &mut [u8]) -> Result<()> {
-        match file.read_exact_at(buffer, offset) {
-            Err(error) if error.kind() == UnexpectedEof => self.0 = self.0.wrapping_add(1),
-            other => other.doing("read", file.path())?,
+/// One unit's bytes, as they are in the file now.
+pub struct ReadBack<'a> {
+    file: SharedFile,
+    product: &'a Product,
+    unit: Unit,
+    checksum: Checksum,
+}
+
+impl<'a> ReadBack<'a> {
+    /// The file is opened for each unit: only then does an NFS client show what others have written since.
+    pub fn open(root: &Path, product: &'a Product, unit: Unit) -> Result<Self> {
+        let path = path(root, product);
+        let file = SharedFile::open(&path).doing("read", &path)?;
+        Ok(Self { file, product, unit, checksum: Checksum::default() })
+    }
+
+    fn read(&mut self, bytes: &mut [u8], offset: u64) -> Result<()> {
+        match self.file.read_exact_at(bytes, offset) {
+            // A file that is too short must fail the checksum, whatever the buffer happens to hold.
+            Err(error) if error.kind() == UnexpectedEof => self.checksum.0 = self.checksum.0.wrapping_add(1),
+            other => other.doing("read", self.file.path())?,
         }
-        self.add(offset, buffer);
         Ok(())
     }
 
-    pub fn read_tile(
-        &mut self,
-        file: &SharedFile,
-        product: &Product,
-        unit: Unit,
-        tile: &Tile,
-        bytes: &mut [u8],
-    ) -> Result<()> {
-        product
-            .segments(unit, tile)
-            .into_iter()
-            .try_for_each(|(offset, within)| self.read(file, offset, &mut bytes[within]))
+    /// Only the first unit has one.
+    pub fn header(&mut self) -> Result<Option<Vec<u8>>> {
+        if self.unit != 0 {
+            return Ok(None);
+        }
+        let mut header = vec![0; self.product.header.len()];
+        self.read(&mut header, 0)?;
+        self.checksum.add(0, &header);
+        Ok(Some(header))
     }
-}
 
-/// The checksum of what the unit's bytes are now. Each stretch is also shown to `visit`.
-pub fn read_back(
-    file: &SharedFile,
-    product: &Product,
-    unit: Unit,
-    mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
-) -> Result<u64> {
-    let header = (unit == 0).then(|| (0, 0..product.header().len()));
-    let (mut checksum, mut buffer) = (Checksum::default(), Vec::new());
-    for (offset, within) in
-        header.into_iter().chain(product.tiles(unit).flat_map(|tile| product.segments(unit, &tile)))
-    {
-        buffer.resize(within.len(), 0);
-        checksum.read(file, offset, &mut buffer)?;
-        visit(offset, &buffer)?;
+    /// Reads all of the slab, also the ends of rows that belong to the neighbours.
+    pub fn slab(&mut self, slab: &Rectangle, bytes: &mut [u8]) -> Result<()> {
+        let layout = &self.product.layout;
+        let rows_at_once = if slab.width() as u64 == layout.columns { slab.height() } else { 1 };
+        let corner = layout.data_offset + slab.rows.start * layout.row_bytes() + slab.columns.start * layout.element_size;
+        for (row, bytes) in (0..).zip(bytes.chunks_mut(rows_at_once * slab.width() * layout.element_size as usize)) {
+            self.read(bytes, corner + row * layout.row_bytes())?;
+        }
+        layout.stretches(self.unit, slab).for_each(|(offset, within)| self.checksum.add(offset, &bytes[within]));
+        Ok(())
     }
-    Ok(checksum.0)
+
+    /// Of what has been read.
+    pub fn checksum(&self) -> u64 {
+        self.checksum.0
+    }
+
+    /// Shows each of the unit's stretches to `visit`, and returns their checksum.
+    pub fn all(mut self, buffer: &mut Buffer, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<u64> {
+        let layout = &self.product.layout;
+        self.header()?.map_or(Ok(()), |header| visit(0, &header))?;
+        for slab in layout.slabs(self.unit, COPIED_BYTES / layout.element_size) {
+            let bytes = buffer.room(slab.area() * layout.element_size as usize)?;
+            self.slab(&slab, bytes)?;
+            layout.stretches(self.unit, &slab).try_for_each(|(offset, within)| visit(offset, &bytes[within]))?;
+        }
+        Ok(self.checksum())
+    }
 }

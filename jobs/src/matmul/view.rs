@@ -169,11 +169,6 @@ impl View {
     pub fn is_stored_by_columns(&self) -> bool {
         self.rows.size() > 1 && (self.columns.size() == 1 || self.rows.step() < self.columns.step())
     }
-
-    /// Where in its file a row of the stack starts.
-    pub fn byte_of_row(&self, row: u64) -> u64 {
-        self.data_offset + self.stack.followed_by(&self.rows).offset(row) * self.dtype.size() as u64
-    }
 }
 
 #[cfg(test)]

@@ -106,6 +106,7 @@ fn assembled_spans(layout: &Layout, tiling: &Tiling) -> Spans {
 }
 
 /// Numbers the units of several products one after another.
+#[derive(Serialize, Deserialize)]
 pub struct Numbered {
     /// Where each product's units start, and then their total.
     starts: Vec<Unit>,

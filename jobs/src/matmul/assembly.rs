@@ -1,0 +1,89 @@
+//! Puts rows of a result together from the pieces of its tiles, and adds the parts of a cut inner index.
+
+use std::sync::{Arc, Mutex};
+
+use marla_common::{Error, Result, Unit, lock};
+use marla_kernels::PartialSums;
+use marla_storage::input::ReadAt;
+use marla_storage::piece::{Block, PieceBytes, Pieces};
+
+use super::buffer::Buffer;
+use super::cutting::{Layout, Tiling};
+use super::number::Number;
+use super::reading::Recent;
+use super::view::Rectangle;
+
+/// Neighbouring units read the same pieces, so their indexes are kept, up to this many bytes.
+const INDEX_BYTES: u64 = 4 << 20;
+
+/// The pieces of the stage that computed the tiles.
+pub struct TilePieces {
+    pieces: Arc<Pieces>,
+    opened: Mutex<Recent<Unit, Arc<PieceBytes>>>,
+}
+
+impl TilePieces {
+    pub fn new(pieces: Arc<Pieces>) -> Self {
+        Self { pieces, opened: Mutex::new(Recent::new(INDEX_BYTES)) }
+    }
+
+    /// Reads whole rows of a unit's tile, from the one that is `row` below its top.
+    pub fn read<T: Number>(&self, unit: Unit, tile: &Rectangle, row: u64, numbers: &mut [T]) -> Result<()> {
+        let known = lock(&self.opened).get(&unit);
+        let piece = match known {
+            Some(piece) => piece,
+            None => {
+                let piece = Arc::new(self.pieces.partition(unit, 0)?);
+                let blocks = self.pieces.all()[unit as usize].piece().blocks;
+                lock(&self.opened).insert(unit, piece.clone(), (blocks + 8) * size_of::<Block>() as u64);
+                piece
+            }
+        };
+        piece.read_exact_at(bytemuck::cast_slice_mut(numbers), row * (tile.width() * size_of::<T>()) as u64)
+    }
+}
+
+/// One unit of one product's assembly.
+pub struct Assembly<'a> {
+    pub pieces: &'a TilePieces,
+    pub tiling: &'a Tiling,
+    /// The number of the product's first tile among the pieces.
+    pub first_piece: Unit,
+    pub layout: &'a Layout,
+    pub unit: Unit,
+}
+
+impl Assembly<'_> {
+    /// Fills the unit's own elements of the slab, and maybe others. It reads on past damage, so that all is redone at once.
+    pub fn fill<T: Number>(&self, slab: &Rectangle, numbers: &mut [T], buffer: &mut Buffer) -> Result<()> {
+        let copied = self.tiling.overlaps(slab).into_iter().map(|overlap| {
+            let (tile, shared) = (&overlap.tile, &overlap.shared);
+            let own = self.layout.own_rows(self.unit, &shared.columns);
+            let rows = own.start.max(shared.rows.start)..own.end.min(shared.rows.end);
+            if rows.is_empty() {
+                return Ok(());
+            }
+            let read = buffer.room::<T>((rows.end - rows.start) as usize * tile.width())?;
+            self.sum(&overlap.units, tile, rows.start - tile.rows.start, read)?;
+            let [from, to] = [tile, slab].map(|outer| (shared.columns.start - outer.columns.start) as usize);
+            let targets = numbers.chunks_exact_mut(slab.width()).skip((rows.start - slab.rows.start) as usize);
+            for (source, target) in read.chunks_exact(tile.width()).zip(targets) {
+                target[to..][..shared.width()].copy_from_slice(&source[from..][..shared.width()]);
+            }
+            Ok(())
+        });
+        Error::collect_damage(copied).map(drop)
+    }
+
+    fn sum<T: Number>(&self, parts: &[Unit], tile: &Rectangle, row: u64, numbers: &mut [T]) -> Result<()> {
+        if let [only] = parts {
+            return self.pieces.read(self.first_piece + only, tile, row, numbers);
+        }
+        let mut sums = PartialSums::new(numbers.len());
+        Error::collect_damage(parts.iter().map(|part| {
+            self.pieces.read(self.first_piece + part, tile, row, numbers).map(|()| sums.add(numbers))
+        }))?;
+        sums.finish(numbers);
+        Ok(())
+    }
+}
