@@ -16,6 +16,7 @@ mod matmul;
 mod newcomers;
 mod nodes;
 mod paths;
+mod products;
 mod programs;
 mod promises;
 mod reading;

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use marla_common::defaults::{BLOCK, least_unit_bytes, matmul_unit_bytes};
-use marla_storage::{fs, job_dir};
+use marla_storage::fs;
 
 use super::array::Array;
 use super::cutting::{Layout, Product, Spans};
@@ -66,6 +66,6 @@ impl Bands {
 
     /// Whether the job whose output is staged as `file` may have rows that were summed in the order of version 1.
     pub fn has_old_bits(&self, file: &str, scratch: &Path) -> bool {
-        file == Self::FILE && (self.differ || job_dir::version_1_marker(scratch).exists())
+        file == Self::FILE && (self.differ || crate::version_1::began(scratch))
     }
 }

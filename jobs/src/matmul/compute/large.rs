@@ -21,11 +21,11 @@ const OWN_PANEL_BYTES: u64 = 4 << 20;
 #[derive(Clone, Copy)]
 pub struct Blocking {
     /// Along the inner index.
-    pub depth: u64,
+    depth: u64,
     /// The most rows of `a`, and columns of `b`.
-    pub breadth: u64,
+    breadth: u64,
     /// Whether other units need the same panels of `a`, and of `b`.
-    pub is_shared: [bool; 2],
+    is_shared: [bool; 2],
 }
 
 fn order(dtype: Dtype, shape: Shape) -> Order {
@@ -47,6 +47,33 @@ impl Blocking {
         let depth = (bytes / (height.min(m).max(width) * size) / least).max(1) * least;
         Self { depth, breadth: budget.panel / (depth.min(shape.k.max(1) as u64) * size), is_shared }
     }
+
+    /// Cuts a rectangle of the result and its terms into what is multiplied at once. Each block lies in one matrix.
+    pub fn blocks(
+        self,
+        factors: &Factors,
+        part: &Rectangle,
+        terms: &Range<u64>,
+    ) -> impl Iterator<Item = (Rectangle, Range<u64>)> + use<> {
+        let evenly = move |range: Range<u64>| {
+            let size = length(&range) as u64;
+            cut_every(range, size.div_ceil(size.div_ceil(self.breadth)))
+        };
+        let down = cut_at_multiples(part.rows.clone(), factors.a.rows.size()).flat_map(evenly);
+        let (across, inner) = (evenly(part.columns.clone()), cut_every(terms.clone(), self.depth));
+        down.flat_map(move |rows| across.clone().map(move |columns| Rectangle { rows: rows.clone(), columns }))
+            .flat_map(move |block| inner.clone().map(move |inner| (block.clone(), inner)))
+    }
+}
+
+/// The panels of `a` and `b` for one of `Blocking::blocks`.
+pub fn panels(Factors { a, b }: &Factors, block: &Rectangle, inner: &Range<u64>, dtype: Dtype) -> [Panel; 2] {
+    let m = a.rows.size();
+    let (matrix, rows) = (block.rows.start / m, block.rows.start % m..(block.rows.end - 1) % m + 1);
+    [
+        Panel::new(a, matrix, Rectangle { rows, columns: inner.clone() }, dtype),
+        Panel::new(b, matrix, Rectangle { rows: inner.clone(), columns: block.columns.clone() }, dtype),
+    ]
 }
 
 /// Two panels, and where their product belongs.
@@ -81,34 +108,20 @@ impl PanelReader<'_> {
         terms: &Range<u64>,
         mut visit: impl FnMut(Step<'_, T>),
     ) -> Result<()> {
-        let (Factors { a, b }, Blocking { depth, breadth, .. }) = (self.factors, self.blocking);
-        let evenly = |range: Range<u64>| {
-            let size = length(&range) as u64;
-            cut_every(range, size.div_ceil(size.div_ceil(breadth)))
-        };
-        let (m, terms) = (a.rows.size(), terms.start..terms.end.min(a.columns.size()));
-        for rows in cut_at_multiples(part.rows.clone(), m).flat_map(evenly) {
-            let (matrix, within) = (rows.start / m, rows.start % m..(rows.end - 1) % m + 1);
-            for columns in evenly(part.columns.clone()) {
-                for inner in cut_every(terms.clone(), depth) {
-                    (self.ensure_wanted)()?;
-                    let panels = [
-                        Panel::new(a, matrix, Rectangle { rows: within.clone(), columns: inner.clone() }, T::DTYPE),
-                        Panel::new(b, matrix, Rectangle { rows: inner.clone(), columns: columns.clone() }, T::DTYPE),
-                    ];
-                    self.with_panels(&panels, |[a, b]| {
-                        visit(Step {
-                            shape: Shape { m: length(&rows), k: length(&inner), n: length(&columns) },
-                            a,
-                            b,
-                            row: (rows.start - part.rows.start) as usize,
-                            column: (columns.start - part.columns.start) as usize,
-                            is_first: inner.start == terms.start,
-                            is_gram: panels[0].is_transpose_of(&panels[1]),
-                        });
-                    })?;
-                }
-            }
+        for (block, inner) in self.blocking.blocks(self.factors, part, terms) {
+            (self.ensure_wanted)()?;
+            let panels = panels(self.factors, &block, &inner, T::DTYPE);
+            self.with_panels(&panels, |[a, b]| {
+                visit(Step {
+                    shape: Shape { m: block.height(), k: length(&inner), n: block.width() },
+                    a,
+                    b,
+                    row: (block.rows.start - part.rows.start) as usize,
+                    column: (block.columns.start - part.columns.start) as usize,
+                    is_first: inner.start == terms.start,
+                    is_gram: panels[0].is_transpose_of(&panels[1]),
+                });
+            })?;
         }
         Ok(())
     }

@@ -10,4 +10,4 @@ mod workbench;
 pub use workbench::{Tools, Workbench};
 
 #[cfg(test)]
-pub use large::Blocking;
+pub use large::{Blocking, panels};

@@ -96,7 +96,7 @@ impl Tiling {
     }
 
     fn with_side(formula: &Formula, side: u64) -> Self {
-        let (m, terms, n) = (formula.rows(), formula.terms().max(1), formula.columns());
+        let (m, terms, n) = (formula.rows(), formula.terms(), formula.columns());
         let beside = |other: u64| (side * side / other).clamp(side, LONGEST_SIDE) / ALIGNMENT * ALIGNMENT;
         let (mut down, across) = (Cuts::new(m, beside(n)), Cuts::new(n, beside(m)));
         let edges = down.longest() + across.longest();
@@ -104,17 +104,17 @@ impl Tiling {
             let elements = edges.saturating_mul(terms).saturating_add(m * across.longest());
             down.size *= (LEAST_ELEMENTS / elements).clamp(1, formula.matrices());
         }
-        let mut tiling = Self { rows: formula.matrices() * m, down, across, terms, depth: terms };
+        let mut tiling = Self { rows: formula.matrices() * m, down, across, terms, depth: terms.max(1) };
         let wanted = if tiling.units() < FEW_TILES { ENOUGH_UNITS / tiling.units() } else { 1 };
         let parts = wanted.min(terms / LEAST_DEPTH.max(LEAST_ELEMENTS / edges));
         // Longer sums would lose accuracy.
-        let parts = parts.max(terms.div_ceil(LONGEST_RUN as u64));
-        tiling.depth = terms.div_ceil(parts).next_multiple_of(MOST_DEPTH as u64);
+        let parts = parts.max(terms.div_ceil(LONGEST_RUN as u64)).max(1);
+        tiling.depth = terms.max(1).div_ceil(parts).next_multiple_of(MOST_DEPTH as u64);
         tiling
     }
 
     pub fn parts(&self) -> u64 {
-        self.terms.div_ceil(self.depth)
+        self.terms.div_ceil(self.depth).max(1)
     }
 
     fn tiles_in_sheet(&self) -> u64 {

@@ -9,5 +9,7 @@ mod source;
 pub use batch::{Batch, BatchReader};
 pub use gather::{Gather, boxes, copy_box};
 pub use panels::{Panel, SharedPanels};
+#[cfg(test)]
+pub use panels::Stored;
 pub use recent::Recent;
 pub use source::{Source, Sources};

@@ -1,0 +1,74 @@
+use std::sync::Arc;
+
+use marla_common::unit_result::KeptResult;
+use marla_common::{AttemptId, Result, StageIndex, TaskId};
+use marla_job_traits::{Control, UnitContext};
+use marla_kernels::Kernel;
+use marla_storage::input::InputFile;
+use marla_storage::piece::{AttemptFile, PieceWriter, Pieces};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rand_distr::StandardNormal;
+
+use super::{array, product};
+use crate::matmul::assembly::TilePieces;
+use crate::matmul::buffer::Budget;
+use crate::matmul::compute::{Tools, Workbench};
+use crate::matmul::reading::{SharedPanels, Sources};
+use crate::matmul::unit::{Slabs, Tile};
+
+struct Wanted;
+
+impl Control for Wanted {
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+
+    fn await_lease(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn one_element_of_a_4096_square_product_that_is_off_by_a_hundredth_is_caught_100_times_of_100() {
+    const SIDE: u64 = 4096;
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), ChaCha8Rng::seed_from_u64(6));
+    let inputs = ["A", "B"].map(|name| {
+        let values: Vec<f32> = (&mut random).sample_iter(StandardNormal).take((SIDE * SIDE) as usize).collect();
+        let (path, header) = (folder.path().join(name), array(0, "<f4", &[SIDE, SIDE]).header.to_bytes());
+        std::fs::write(&path, [&header, bytemuck::cast_slice(&values)].concat()).unwrap();
+        InputFile::find(&path).unwrap()
+    });
+    let (product, budget) = (&product("<f4", &[SIDE, SIDE], &[SIDE, SIDE]), Budget::new(None, 1));
+    let sources = &Sources { inputs: inputs.into(), rounds: vec![], copies: None, may_map: false, open: Default::default() };
+    let (shared, mut tools) = (&SharedPanels::new(budget.shared), Tools::new(Kernel::best()));
+    let tiling = product.tiling.as_ref().unwrap();
+    let (tile, terms) = tiling.unit(0);
+    let mut right = vec![0f32; tile.area()];
+    let mut bench = Workbench { product, sources, shared, budget, tools: &mut tools, ensure_wanted: &|| Ok(()) };
+    bench.compute(&tile, &terms, &mut right).unwrap();
+    // Each alarm costs the time of computing again.
+    assert!((0..10).all(|seed| bench.doubtful_rows(&tile, &terms, &right, seed).unwrap().is_empty()));
+
+    let (mut checker, mut slabs) = (Tile::new(bench, tiling, 0), Slabs::default());
+    let mut passes = |number: u64, values: &[f32]| {
+        let attempt = AttemptId(number);
+        let file = &AttemptFile::new(folder.path(), attempt);
+        let mut writer = PieceWriter::new(file, false);
+        writer.write(bytemuck::cast_slice(values)).unwrap();
+        let kept = KeptResult { attempt, result: writer.finish().unwrap().into() };
+        let pieces = Arc::new(Pieces::new(StageIndex(0), folder.path(), Arc::new(vec![kept])));
+        let unit = UnitContext { unit: 0, task: TaskId(0), attempt, earlier_failures: 0, file, control: &Wanted, corrupts: false };
+        let is_right = checker.is_right::<f32>(&unit, &TilePieces::new(pieces.clone()), &mut slabs).unwrap();
+        pieces.release();
+        is_right
+    };
+    assert!(passes(1, &right));
+    // A sum of 4096 products of standard normal values has a standard deviation of 64.
+    let error = 0.01 * 64.0;
+    for number in 2..102 {
+        let mut wrong = right.clone();
+        wrong[random.random_range(0..right.len())] += if random.random() { error } else { -error };
+        assert!(!passes(number, &wrong), "try {number}");
+    }
+}
