@@ -2,6 +2,7 @@
 //!
 //! It never reads or writes a file, and makes no scheduling decision. Internal to marla: any release may change it.
 
+pub mod causes;
 pub mod cluster;
 pub mod contact;
 pub mod core_time;
@@ -12,6 +13,7 @@ pub mod events;
 pub mod fault;
 pub mod ids;
 pub mod item_files;
+pub mod log_line;
 pub mod name_ranges;
 pub mod options;
 pub mod piece;
