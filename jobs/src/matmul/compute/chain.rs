@@ -8,7 +8,7 @@ use marla_kernels::{Multiplier, Order, Shape};
 use crate::matmul::buffer::Buffer;
 use crate::matmul::formula::Link;
 use crate::matmul::number::Number;
-use crate::matmul::reading::{Batch, BatchReader, Sources, boxes, copy_box};
+use crate::matmul::reading::{Batch, BatchReader, Converter, Sources, boxes, copy_box};
 use crate::matmul::view::{Extent, Origin, Rectangle, View, length};
 
 /// How much of each operand a batch has, for a chain of one link.
@@ -34,10 +34,10 @@ impl Side {
         view: &View,
         batch: Batch,
         (sources, earlier): (&Sources, &'a [LinkTools]),
-        raw: &mut Buffer,
+        converter: &mut Converter,
     ) -> Result<&'a [T]> {
         let Origin::Link(link) = view.origin else {
-            return self.reader.read(&*sources.get(view.origin)?, view, batch, raw);
+            return self.reader.read(&*sources.get(view.origin)?, view, batch, converter);
         };
         let whole = Rectangle { rows: 0..view.rows.size(), columns: 0..view.columns.size() };
         let (count, each) = (batch.count_in(view), whole.area() as u64);
@@ -47,7 +47,7 @@ impl Side {
         }
         let reordered = self.reordered.room(result.len())?;
         for (from, to, extents) in boxes(view, Extent { size: count, from: each, to: each }, &whole) {
-            copy_box(&result[from as usize..], &extents, &mut reordered[to..]);
+            copy_box(converter.kernel, &result[from as usize..], &extents, &mut reordered[to..]);
         }
         Ok(reordered)
     }
@@ -57,7 +57,7 @@ impl Side {
 pub fn multiply<T: Number>(
     links: &[Link],
     sources: &Sources,
-    (multiplier, tools, raw): (&mut Multiplier, &mut Vec<LinkTools>, &mut Buffer),
+    (multiplier, tools, converter): (&mut Multiplier, &mut Vec<LinkTools>, &mut Converter),
     mut rows: Range<u64>,
     mut numbers: &mut [T],
 ) -> Result<()> {
@@ -75,8 +75,8 @@ pub fn multiply<T: Number>(
         for (number, Link { factors, whole_rows }) in links.iter().enumerate() {
             let (earlier, own) = tools.split_at_mut(number);
             let LinkTools { sides: [left, right], result } = &mut own[0];
-            let a = left.matrices::<T>(&factors.a, batch, (sources, earlier), raw)?;
-            let b = right.matrices::<T>(&factors.b, batch, (sources, earlier), raw)?;
+            let a = left.matrices::<T>(&factors.a, batch, (sources, earlier), converter)?;
+            let b = right.matrices::<T>(&factors.b, batch, (sources, earlier), converter)?;
             let shape = factors.shape();
             let order = Order::of::<T>(Shape { m: *whole_rows as usize, ..shape });
             if number + 1 < links.len() {

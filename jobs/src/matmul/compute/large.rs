@@ -9,7 +9,7 @@ use crate::matmul::buffer::{Budget, Buffer};
 use crate::matmul::cutting::Product;
 use crate::matmul::formula::Factors;
 use crate::matmul::number::{Dtype, Number};
-use crate::matmul::reading::{Panel, SharedPanels, Sources};
+use crate::matmul::reading::{Converter, Panel, SharedPanels, Sources};
 use crate::matmul::view::{Rectangle, cut_at_multiples, cut_every, length};
 
 /// Panels that cores share are large, so that they are read in long runs. One that a core reads for itself should
@@ -96,7 +96,7 @@ pub struct PanelReader<'a> {
     pub shared: &'a SharedPanels,
     /// For the panels that no other unit needs.
     pub own: &'a mut [Buffer; 2],
-    pub raw: &'a mut Buffer,
+    pub converter: &'a mut Converter,
     pub ensure_wanted: &'a dyn Fn() -> Result<()>,
 }
 
@@ -132,9 +132,9 @@ impl PanelReader<'_> {
         for side in 0..=last {
             let source = self.sources.get([&self.factors.a, &self.factors.b][side].origin)?;
             if self.blocking.is_shared[side] {
-                shared[side] = Some(self.shared.read::<T>(&panels[side], &source, self.raw)?);
+                shared[side] = Some(self.shared.read::<T>(&panels[side], &source, self.converter)?);
             } else {
-                panels[side].read::<T>(&source, &mut self.own[side], self.raw)?;
+                panels[side].read::<T>(&source, &mut self.own[side], self.converter)?;
             }
         }
         let buffer = |side: usize| shared[side].as_deref().unwrap_or(&self.own[side]);

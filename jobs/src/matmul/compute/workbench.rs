@@ -12,7 +12,7 @@ use crate::matmul::buffer::{Budget, Buffer};
 use crate::matmul::cutting::Product;
 use crate::matmul::formula::{Factors, Formula};
 use crate::matmul::number::Number;
-use crate::matmul::reading::{Gather, SharedPanels, Sources};
+use crate::matmul::reading::{Converter, Gather, SharedPanels, Sources};
 use crate::matmul::view::{Extent, Rectangle};
 
 /// A core's memory, which it keeps from unit to unit.
@@ -20,13 +20,13 @@ pub struct Tools {
     multiplier: Multiplier,
     links: Vec<LinkTools>,
     panels: [Buffer; 2],
-    raw: Buffer,
+    converter: Converter,
 }
 
 impl Tools {
     pub fn new(kernel: Kernel) -> Self {
         let (links, panels, raw) = Default::default();
-        Self { multiplier: Multiplier::new(kernel), links, panels, raw }
+        Self { multiplier: Multiplier::new(kernel), links, panels, converter: Converter { kernel, raw } }
     }
 }
 
@@ -42,14 +42,14 @@ pub struct Workbench<'a> {
 
 impl Workbench<'_> {
     fn for_panels<'b>(&'b mut self, factors: &'b Factors) -> (PanelReader<'b>, &'b mut Multiplier) {
-        let Tools { multiplier, panels, raw, .. } = self.tools;
+        let Tools { multiplier, panels, converter, .. } = self.tools;
         let reader = PanelReader {
             factors,
             blocking: Blocking::new(self.product, factors, self.budget),
             sources: self.sources,
             shared: self.shared,
             own: panels,
-            raw,
+            converter,
             ensure_wanted: self.ensure_wanted,
         };
         (reader, multiplier)
@@ -60,8 +60,8 @@ impl Workbench<'_> {
         (self.ensure_wanted)()?;
         match &self.product.formula {
             Formula::Chain(links) => {
-                let Tools { multiplier, links: tools, raw, .. } = self.tools;
-                chain::multiply(links, self.sources, (multiplier, tools, raw), part.rows.clone(), numbers)?;
+                let Tools { multiplier, links: tools, converter, .. } = self.tools;
+                chain::multiply(links, self.sources, (multiplier, tools, converter), part.rows.clone(), numbers)?;
             }
             Formula::Large(factors) => {
                 let (reader, multiplier) = self.for_panels(factors);
@@ -69,7 +69,7 @@ impl Workbench<'_> {
             }
             Formula::Copy(view) => {
                 let (source, one) = (&self.sources.get(view.origin)?, Extent { size: 1, from: 0, to: 0 });
-                Gather { source, view, raw: &mut self.tools.raw, may_map: false }.read(0, one, part, numbers)?;
+                Gather { source, view, converter: &mut self.tools.converter, may_map: false }.read(0, one, part, numbers)?;
             }
         }
         self.ensure_inputs_are_unchanged()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use marla_common::Result;
 use memmap2::Mmap;
 
-use super::gather::{Gather, SPAN};
+use super::gather::{Converter, Gather, SPAN};
 use super::source::{Source, paged_in};
 use crate::matmul::buffer::Buffer;
 use crate::matmul::number::{Dtype, Number};
@@ -42,8 +42,8 @@ pub struct BatchReader {
 }
 
 impl BatchReader {
-    /// The batch's different matrices, each row after row. `raw` is for what cannot be read straight into place.
-    pub fn read<T: Number>(&mut self, source: &Source, view: &View, batch: Batch, raw: &mut Buffer) -> Result<&[T]> {
+    /// The batch's different matrices, each row after row.
+    pub fn read<T: Number>(&mut self, source: &Source, view: &View, batch: Batch, converter: &mut Converter) -> Result<&[T]> {
         let whole = Rectangle { rows: 0..view.rows.size(), columns: 0..view.columns.size() };
         let (count, each, size) = (batch.count_in(view), whole.area() as u64, size_of::<T>() as u64);
         if each == 0 {
@@ -68,7 +68,7 @@ impl BatchReader {
                 self.held = None;
                 let numbers = self.numbers.room::<T>((count * each) as usize)?;
                 let matrices = Extent { size: count, from: step, to: each };
-                Gather { source, view, raw, may_map: true }.read(batch.first, matrices, &whole, numbers)?;
+                Gather { source, view, converter, may_map: true }.read(batch.first, matrices, &whole, numbers)?;
                 self.held = Some(Held { view: view.clone(), dtype: T::DTYPE, start, count });
                 0
             }

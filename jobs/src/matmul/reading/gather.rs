@@ -1,7 +1,7 @@
 //! Collects numbers that lie scattered in a file, or are of another type, in few reads.
 
 use marla_common::Result;
-use marla_kernels::Complex;
+use marla_kernels::{Complex, Kernel, transpose};
 
 use super::source::{Source, paged_in};
 use crate::matmul::buffer::Buffer;
@@ -13,11 +13,16 @@ const GAP: u64 = 4096;
 /// The most that one read for scattered elements takes in, and the most that is read ahead of need.
 pub const SPAN: u64 = 2 << 20;
 
+/// A core's means for numbers that cannot be read straight into place.
+pub struct Converter {
+    pub kernel: Kernel,
+    pub raw: Buffer,
+}
+
 pub struct Gather<'a> {
     pub source: &'a Source,
     pub view: &'a View,
-    /// For bytes that cannot be read straight into place.
-    pub raw: &'a mut Buffer,
+    pub converter: &'a mut Converter,
     /// Whether the worker's other cores read nearby, so that a mapped window serves them all.
     pub may_map: bool,
 }
@@ -92,21 +97,22 @@ impl Gather<'_> {
     }
 
     fn read_span<T: Number>(&mut self, offset: u64, span: u64, extents: &[Extent], numbers: &mut [T]) -> Result<()> {
+        let (Converter { kernel, raw }, dtype) = (&mut *self.converter, self.view.dtype);
         match self.may_map.then(|| self.source.window(offset..offset + span)).flatten() {
-            Some((window, bytes)) => copy_stored(paged_in(&window[bytes]), self.view.dtype, extents, numbers),
+            Some((window, bytes)) => copy_stored(*kernel, paged_in(&window[bytes]), dtype, extents, numbers),
             None => {
-                let raw = self.raw.room(span as usize)?;
+                let raw = raw.room(span as usize)?;
                 self.source.read(raw, offset)?;
-                copy_stored(raw, self.view.dtype, extents, numbers);
+                copy_stored(*kernel, raw, dtype, extents, numbers);
             }
         }
         Ok(())
     }
 }
 
-fn copy_stored<T: Number>(bytes: &[u8], dtype: Dtype, extents: &[Extent], numbers: &mut [T]) {
+fn copy_stored<T: Number>(kernel: Kernel, bytes: &[u8], dtype: Dtype, extents: &[Extent], numbers: &mut [T]) {
     if let Some(stored) = bytemuck::try_cast_slice(bytes).ok().filter(|_| dtype == T::DTYPE) {
-        return copy_box(stored, extents, numbers);
+        return copy_box(kernel, stored, extents, numbers);
     }
     let (inner, outer) = extents.split_first().unwrap_or((&Extent { size: 1, from: 0, to: 0 }, &[]));
     for_each_place(outer, 0, 0, &mut |from, to| {
@@ -117,21 +123,25 @@ fn copy_stored<T: Number>(bytes: &[u8], dtype: Dtype, extents: &[Extent], number
     });
 }
 
-/// Copies a box of numbers within memory.
-pub fn copy_box<T: Number>(from: &[T], extents: &[Extent], to: &mut [T]) {
+/// Copies a box of numbers within memory. Its first extent has the closest elements.
+pub fn copy_box<T: Number>(kernel: Kernel, from: &[T], extents: &[Extent], to: &mut [T]) {
     // The innermost loop writes neighbours.
     let mut outer = extents.to_vec();
     let closest = (0..outer.len()).min_by_key(|&place| outer[place].to);
     let inner = closest.map_or(Extent { size: 1, from: 1, to: 1 }, |place| outer.remove(place));
     let (count, from_step, to_step) = (inner.size as usize, inner.from as usize, inner.to as usize);
-    for_each_place(&outer, 0, 0, &mut |source, target| {
-        if (from_step, to_step) == (1, 1) {
-            return to[target..][..count].copy_from_slice(&from[source..][..count]);
-        }
-        for step in 0..count {
-            to[target + step * to_step] = from[source + step * from_step];
-        }
-    });
+    match (from_step, to_step, &outer[..]) {
+        (1, 1, _) => for_each_place(&outer, 0, 0, &mut |source, target| {
+            to[target..][..count].copy_from_slice(&from[source..][..count]);
+        }),
+        (_, 1, [across @ Extent { from: 1, .. }, rest @ ..]) => for_each_place(rest, 0, 0, &mut |source, target| {
+            let (columns, to_stride) = (across.size as usize, across.to as usize);
+            transpose(kernel, count, columns, &from[source..], from_step, &mut to[target..], to_stride);
+        }),
+        _ => for_each_place(&outer, 0, 0, &mut |source, target| {
+            (0..count).for_each(|step| to[target + step * to_step] = from[source + step * from_step]);
+        }),
+    }
 }
 
 /// Visits where each element of a box is, and where it goes. The first extent varies fastest.

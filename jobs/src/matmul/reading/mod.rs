@@ -7,7 +7,7 @@ mod recent;
 mod source;
 
 pub use batch::{Batch, BatchReader};
-pub use gather::{Gather, boxes, copy_box};
+pub use gather::{Converter, Gather, boxes, copy_box};
 pub use panels::{Panel, SharedPanels};
 #[cfg(test)]
 pub use panels::Stored;

@@ -6,7 +6,7 @@ use marla_common::{Result, lock};
 use marla_kernels::Strided;
 use marla_storage::timing;
 
-use super::gather::Gather;
+use super::gather::{Converter, Gather};
 use super::recent::Recent;
 use super::source::Source;
 use crate::matmul::buffer::Buffer;
@@ -47,10 +47,10 @@ impl Panel {
         self.stored == other.stored && self.is_transposed != other.is_transposed
     }
 
-    pub fn read<T: Number>(&self, source: &Source, buffer: &mut Buffer, raw: &mut Buffer) -> Result<()> {
+    pub fn read<T: Number>(&self, source: &Source, buffer: &mut Buffer, converter: &mut Converter) -> Result<()> {
         let Stored { view, part, .. } = &self.stored;
         let (one, numbers) = (Extent { size: 1, from: 0, to: 0 }, buffer.room::<T>(part.area())?);
-        Gather { source, view, raw, may_map: false }.read(0, one, part, numbers)
+        Gather { source, view, converter, may_map: false }.read(0, one, part, numbers)
     }
 
     /// `buffer` is the one that it was read into.
@@ -72,7 +72,7 @@ impl SharedPanels {
         Self(Mutex::new(Recent::new(bytes)))
     }
 
-    pub fn read<T: Number>(&self, panel: &Panel, source: &Source, raw: &mut Buffer) -> Result<Arc<Buffer>> {
+    pub fn read<T: Number>(&self, panel: &Panel, source: &Source, converter: &mut Converter) -> Result<Arc<Buffer>> {
         let mut recent = lock(&self.0);
         let known = recent.get(&panel.stored);
         let slot = known.clone().unwrap_or_default();
@@ -85,7 +85,7 @@ impl SharedPanels {
         let fits = |buffer: &Buffer| (panel.bytes()..=panel.bytes() + panel.bytes() / 8).contains(&buffer.capacity());
         let unused = |slot: Slot| Arc::into_inner(Arc::into_inner(slot)?.into_inner()?.ok()?);
         let mut buffer = dropped.into_iter().filter_map(unused).find(fits).unwrap_or_default();
-        let fill = || slot.get_or_init(|| panel.read::<T>(source, &mut buffer, raw).map(|()| buffer.into())).clone();
+        let fill = || slot.get_or_init(|| panel.read::<T>(source, &mut buffer, converter).map(|()| buffer.into())).clone();
         let filled = if known.is_some() { timing::reading(0, fill) } else { fill() };
         filled.inspect_err(|_| drop(lock(&self.0).remove(&panel.stored)))
     }
