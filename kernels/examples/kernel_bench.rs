@@ -1,9 +1,10 @@
 //! The kernels behind a C interface, so that `bench/kernel/run.py` can time them and their peers on the very
 //! same arrays.
 
+use std::cell::RefCell;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use marla_kernels::{Complex, Element, Kernel, Shape, Strided, multiply_large, multiply_small};
+use marla_kernels::{Complex, Element, Kernel, Multiplier, Order, Shape, Strided, StridedMut};
 
 /// Three stacks of `count` square matrices. `run.py` and `peers.c` declare the same fields.
 #[repr(C)]
@@ -17,46 +18,74 @@ pub struct Stacks {
     c: *mut u8,
 }
 
-impl Stacks {
-    /// # Safety
-    /// The pointers must be to such stacks of `T`, and nothing else may use `c`.
-    unsafe fn slices<'a, T>(&self) -> (&'a [T], &'a [T], &'a mut [T]) {
-        let len = self.count * self.size * self.size;
-        // SAFETY: the caller vouches for the pointers.
-        unsafe {
-            (
-                from_raw_parts(self.a.cast(), len),
-                from_raw_parts(self.b.cast(), len),
-                from_raw_parts_mut(self.c.cast(), len),
-            )
-        }
-    }
+/// One product of dense matrices, each stored by rows unless its flag says otherwise. `run.py` declares the same
+/// fields.
+#[repr(C)]
+pub struct Product {
+    element: u8,
+    a_by_columns: bool,
+    b_by_columns: bool,
+    /// Whether `b` is the transpose of `a`.
+    is_gram: bool,
+    m: usize,
+    k: usize,
+    n: usize,
+    a: *const u8,
+    b: *const u8,
+    c: *mut u8,
 }
 
-macro_rules! with_slices {
-    ($stacks:ident, $function:ident($($argument:expr),*)) => {
-        match $stacks.element {
-            b'f' => $function::<f32>($stacks.slices(), $($argument),*),
-            b'd' => $function::<f64>($stacks.slices(), $($argument),*),
-            b'F' => $function::<Complex<f32>>($stacks.slices(), $($argument),*),
-            b'D' => $function::<Complex<f64>>($stacks.slices(), $($argument),*),
+thread_local! {
+    static MULTIPLIER: RefCell<Multiplier> = RefCell::new(Multiplier::new(kernel()));
+}
+
+/// The best kernel, unless `MARLA_KERNEL` names another.
+fn kernel() -> Kernel {
+    let Ok(name) = std::env::var("MARLA_KERNEL") else { return Kernel::best() };
+    Kernel::available().into_iter().find(|kernel| kernel.name() == name).expect("this CPU lacks that kernel")
+}
+
+macro_rules! with_element {
+    ($function:ident($arrays:ident)) => {
+        match $arrays.element {
+            b'f' => $function::<f32>($arrays),
+            b'd' => $function::<f64>($arrays),
+            b'F' => $function::<Complex<f32>>($arrays),
+            b'D' => $function::<Complex<f64>>($arrays),
             other => panic!("no element type {other}"),
         }
     };
 }
 
-fn small<T: Element>((a, b, c): (&[T], &[T], &mut [T]), size: usize) {
-    multiply_small(Kernel::best(), Shape { m: size, k: size, n: size }, a, b, c);
+unsafe fn multiply_stacks<T: Element>(&Stacks { size, count, a, b, c, .. }: &Stacks) {
+    let (shape, len) = (Shape { m: size, k: size, n: size }, count * size * size);
+    // SAFETY: the caller vouches for the arrays.
+    let (a, b, c) = unsafe {
+        (from_raw_parts(a.cast(), len), from_raw_parts(b.cast(), len), from_raw_parts_mut(c.cast(), len))
+    };
+    MULTIPLIER
+        .with_borrow_mut(|multiplier| multiplier.multiply_stack::<T>(Order::of::<T>(shape), shape, a, b, c));
 }
 
-fn large<T: Element>((a, b, c): (&[T], &[T], &mut [T]), size: usize, band: usize, depth: usize) {
-    let rows = |data| Strided { data, row_stride: size, column_stride: 1 };
-    for (a, c) in a.chunks(band * size).zip(c.chunks_mut(band * size)) {
-        for start in (0..size).step_by(depth) {
-            let shape = Shape { m: c.len() / size, k: depth.min(size - start), n: size };
-            multiply_large(shape, rows(&a[start..]), rows(&b[start * size..]), c, start > 0);
-        }
-    }
+unsafe fn multiply<T: Element>(
+    &Product { a_by_columns, b_by_columns, is_gram, m, k, n, a, b, c, .. }: &Product,
+) {
+    // SAFETY: the caller vouches for the arrays.
+    let (a, b, c): (&[T], &[T], _) = unsafe {
+        (
+            from_raw_parts(a.cast(), m * k),
+            from_raw_parts(b.cast(), k * n),
+            from_raw_parts_mut(c.cast(), m * n),
+        )
+    };
+    let a = if a_by_columns { Strided::by_rows(a, m).transposed() } else { Strided::by_rows(a, k) };
+    let b = if b_by_columns { Strided::by_rows(b, k).transposed() } else { Strided::by_rows(b, n) };
+    let (shape, c) = (Shape { m, k, n }, StridedMut::by_rows(c, n));
+    let order = Order::of::<T>(shape);
+    MULTIPLIER.with_borrow_mut(|multiplier| match is_gram {
+        true => multiplier.multiply_gram(order, shape, a, c, false),
+        false => multiplier.multiply(order, shape, a, b, c, false),
+    });
 }
 
 /// # Safety
@@ -64,15 +93,13 @@ fn large<T: Element>((a, b, c): (&[T], &[T], &mut [T]), size: usize, band: usize
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn marla_small(stacks: &Stacks) {
     // SAFETY: the caller vouches for the arrays.
-    unsafe { with_slices!(stacks, small(stacks.size)) }
+    unsafe { with_element!(multiply_stacks(stacks)) }
 }
 
-/// One product, in bands of rows and panels of the inner index.
-///
 /// # Safety
-/// `stacks` must describe three separate arrays.
+/// `product` must describe three arrays, of which `c` overlaps no other.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn marla_large(stacks: &Stacks, band: usize, depth: usize) {
+pub unsafe extern "C" fn marla_product(product: &Product) {
     // SAFETY: the caller vouches for the arrays.
-    unsafe { with_slices!(stacks, large(stacks.size, band, depth)) }
+    unsafe { with_element!(multiply(product)) }
 }

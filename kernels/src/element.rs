@@ -17,22 +17,20 @@ impl Element for Complex<f64> {}
 
 pub trait Sealed {
     type Part: Dispatch;
-    const IS_COMPLEX: bool;
-    const ONE: Self;
+    /// The real numbers in an element.
+    const PARTS: usize;
 }
 
 macro_rules! made_of {
     ($real:ident) => {
         impl Sealed for $real {
             type Part = $real;
-            const IS_COMPLEX: bool = false;
-            const ONE: Self = 1.0;
+            const PARTS: usize = 1;
         }
 
         impl Sealed for Complex<$real> {
             type Part = $real;
-            const IS_COMPLEX: bool = true;
-            const ONE: Self = Complex::new(1.0, 0.0);
+            const PARTS: usize = 2;
         }
     };
 }

@@ -1,6 +1,6 @@
 //! Which instruction sets this CPU has.
 
-/// An instruction set for small products. All give the same bits.
+/// An instruction set to multiply with. All give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernel {
     Avx512,

@@ -1,34 +1,159 @@
-//! Copies a panel of `b` to contiguous, aligned rows.
-//!
-//! In place, the rows of a large `b` straddle cache lines, and at sizes such as 128 they evict each other.
+//! Copies a block of an operand, whatever its strides, to the contiguous rows that an inner loop reads.
 
-use crate::routine::{Compiled, Operands};
-use crate::vector::{Routine, Vector};
+use bytemuck::Zeroable;
 
-/// Copies `k` rows of up to `WIDTH` vectors from `b` to `c`, where they are `n` apart.
-struct Pack<const WIDTH: usize>;
+use crate::matrix::{Layout, Matrix, cut};
+use crate::real::Real;
+use crate::vector::{DEPTH, Routine, Transpose, Vector, prefetch};
 
-impl<V: Vector, const WIDTH: usize> Routine<V> for Pack<WIDTH> {
+/// The rows of a block lie far apart, where the processor does not look ahead by itself.
+const ROWS_AHEAD: usize = 4;
+
+/// Copies `from` to panels of `width` real numbers, a whole number of vectors. The panels follow each other in
+/// `to`, and so do the rows of each. The rest of a row's last vector is filled with zeros.
+///
+/// ```text
+///   a b c d e                  a b    c d    e 0
+///   f g h i j   ─ width 2 ─▶   f g    h i    j 0
+/// ```
+///
+/// # Safety
+/// The CPU must have `V`'s instructions.
+pub unsafe fn pack<V: Vector>(from: Matrix<&[V::Real]>, to: &mut [V::Real], width: usize) {
+    let columns = from.columns * from.parts;
+    assert!(width.is_multiple_of(V::LANES) && to.len() >= columns.next_multiple_of(width) * from.rows);
+    let operands = Operands { from: from.data().as_ptr(), layout: *from, to: to.as_mut_ptr(), width };
+    if from.has_contiguous_rows() {
+        // SAFETY: the caller vouches for the CPU, `Matrix` for `from`, and the assertion for `to`.
+        unsafe { V::run::<CopyRows>(&operands) };
+        return;
+    }
+    let can_transpose = from.parts == 1 && from.has_contiguous_columns() && from.rows >= DEPTH;
+    let transposed = if can_transpose { columns - columns % V::Column::LANES } else { 0 };
+    if transposed > 0 {
+        // SAFETY: as above. The column's vector is no wider than `V`, so its lanes divide `width`.
+        unsafe { V::Column::run::<CopyColumns>(&operands) };
+    }
+    for column in transposed..columns {
+        let source = &from.data()[column / from.parts * from.column_stride + column % from.parts..];
+        let target = &mut to[column / width * width * from.rows + column % width..];
+        for row in 0..from.rows {
+            target[row * width] = source[row * from.row_stride];
+        }
+    }
+    pad::<V>(to, from.rows, columns, width);
+}
+
+/// Like [`pack`] for a complex right-hand operand, each row of which is followed by that row times i. A real
+/// product with this matrix is the complex one.
+pub fn pack_expanded<V: Vector>(from: Matrix<&[V::Real]>, to: &mut [V::Real], width: usize) {
+    let panels = to.chunks_mut(2 * from.rows * width);
+    for (columns, panel) in cut(from.columns, width / 2).zip(panels) {
+        for (row, pair) in panel.chunks_exact_mut(2 * width).enumerate() {
+            let source = &from.data()[from.offset(row, columns.start)..];
+            let (same, turned) = pair.split_at_mut(width);
+            if from.has_contiguous_rows() {
+                expand_row(source.as_chunks().0[..columns.len()].iter().copied(), same, turned);
+            } else {
+                let starts = (0..columns.len()).map(|column| column * from.column_stride);
+                expand_row(starts.map(|at| [source[at], source[at + 1]]), same, turned);
+            }
+        }
+    }
+    pad::<V>(to, 2 * from.rows, 2 * from.columns, width);
+}
+
+/// Writes a complex row as it is, and times i.
+#[inline]
+pub fn expand_row<T: Real>(row: impl Iterator<Item = [T; 2]>, same: &mut [T], turned: &mut [T]) {
+    let targets = same.as_chunks_mut().0.iter_mut().zip(turned.as_chunks_mut().0);
+    for ([re, im], (same, turned)) in row.zip(targets) {
+        *same = [re, im];
+        *turned = [-im, re];
+    }
+}
+
+/// The spare lanes reach no result, but stale subnormal numbers in them would slow some processors.
+fn pad<V: Vector>(to: &mut [V::Real], rows: usize, columns: usize, width: usize) {
+    let used = columns % width;
+    if !used.is_multiple_of(V::LANES) {
+        for row in to[(columns - used) * rows..].chunks_exact_mut(width).take(rows) {
+            row[used..used.next_multiple_of(V::LANES)].fill(Zeroable::zeroed());
+        }
+    }
+}
+
+/// `from` holds a matrix with this layout, and `to` has room for its panels.
+struct Operands<T> {
+    from: *const T,
+    layout: Layout,
+    to: *mut T,
+    width: usize,
+}
+
+/// For a block whose rows are contiguous.
+struct CopyRows;
+
+impl<V: Vector> Routine<V> for CopyRows {
     type Operands = Operands<V::Real>;
 
     #[inline(always)]
-    unsafe fn run(operands: &Operands<V::Real>) -> bool {
-        let Operands { b, c, k, n, b_stride, last, .. } = *operands;
-        for p in 0..k {
-            for w in 0..WIDTH {
-                let column = last.min(w * V::LANES);
-                // SAFETY: the caller vouches for the CPU, and for `k` rows that hold a vector at `last`.
-                unsafe { V::load(b.add(p * b_stride + column)).store(c.add(p * n + column)) };
+    unsafe fn run(&Operands { from, layout, to, width }: &Self::Operands) -> bool {
+        let columns = layout.columns * layout.parts;
+        // SAFETY: the caller vouches for the CPU and for both matrices, and the last vector is read in part.
+        unsafe {
+            for row in 0..layout.rows {
+                let (from, mut to) = (from.add(row * layout.row_stride), to.add(row * width));
+                let (mut column, mut within) = (0, 0);
+                while column + V::LANES <= columns {
+                    prefetch(from.wrapping_add(ROWS_AHEAD * layout.row_stride + column));
+                    V::load(from.add(column)).store(to.add(within));
+                    (column, within) = (column + V::LANES, within + V::LANES);
+                    if within == width {
+                        (to, within) = (to.wrapping_add(layout.rows * width), 0);
+                    }
+                }
+                if column < columns {
+                    V::load_first(from.add(column), columns - column).store(to.add(within));
+                }
             }
         }
         false
     }
 }
 
-pub fn routine<V: Vector>(width: usize) -> Compiled<V::Real> {
-    match width {
-        ..=3 => V::run::<Pack<3>>,
-        4 | 5 => V::run::<Pack<5>>,
-        _ => unreachable!("no panel has {width} vectors"),
+/// For a real block whose columns are contiguous, and at least `DEPTH` long. Leaves out the last columns, if they
+/// do not fill a vector.
+struct CopyColumns;
+
+impl<V: Transpose> Routine<V> for CopyColumns {
+    type Operands = Operands<V::Real>;
+
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
+    unsafe fn run(&Operands { from, layout, to, width }: &Self::Operands) -> bool {
+        let Layout { rows, columns, column_stride, .. } = layout;
+        // SAFETY: the caller vouches for the CPU and for both matrices.
+        unsafe {
+            for group in 0..columns / V::LANES {
+                let column = group * V::LANES;
+                let from = from.add(column * column_stride);
+                let to = to.add(column / width * width * rows + column % width);
+                for step in 0..rows.div_ceil(DEPTH) {
+                    // The last step goes back, so as not to read past the column.
+                    let row = (step * DEPTH).min(rows - DEPTH);
+                    // In the steps that use up a cache line, one line of each of the next columns is fetched.
+                    for ahead in 0..2 {
+                        let lane = (2 * step + ahead) % V::LANES;
+                        prefetch(from.wrapping_add((V::LANES + lane) * column_stride + row));
+                    }
+                    let vectors = V::load_columns(from.add(row), column_stride);
+                    for r in 0..DEPTH {
+                        vectors[r].store(to.add((row + r) * width));
+                    }
+                }
+            }
+        }
+        false
     }
 }

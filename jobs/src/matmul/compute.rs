@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use marla_common::Result;
 use marla_job_traits::UnitContext;
-use marla_kernels::{Kernel, Shape, Strided, multiply_large, multiply_small};
+use marla_kernels::{Kernel, Multiplier, Order, Shape, Strided, StridedMut};
 
 use super::layout::{Product, Tile, length};
 use super::number::Number;
@@ -133,14 +133,15 @@ pub fn multiply<T: Number>(kernel: Kernel, is_small: bool, tile: &Tile, batch: &
         let (a, b) = batch.inputs(&rows);
         let shape = Shape { m: m.min(length(&rows)), k, n };
         let c = &mut c[(row - tile.rows.start) as usize * n..][..length(&rows) * n];
+        let (mut multiplier, order) = (Multiplier::new(kernel), Order::of::<T>(Shape { m: 9, k, n }));
         if is_small {
-            multiply_small(kernel, shape, a, b, c);
+            multiplier.multiply_stack(order, shape, a, b, c);
         } else {
             let (a, b) = (
                 Strided { data: a, row_stride: k, column_stride: 1 },
                 Strided { data: b, row_stride: n, column_stride: 1 },
             );
-            multiply_large(shape, a, b, c, !batch.is_first_panel);
+            multiplier.multiply(order, shape, a, b, StridedMut::by_rows(c, n), !batch.is_first_panel);
         }
         row = rows.end;
     }

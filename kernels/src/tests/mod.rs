@@ -1,9 +1,11 @@
 //! Inside the crate, because the models of x86's vectors implement its private traits.
 
+mod accuracy;
 mod fenced;
-mod large;
 mod model;
+mod reference;
 mod small;
+mod strided;
 
 use bytemuck::{Zeroable, cast_slice_mut};
 
@@ -55,4 +57,15 @@ impl Random {
         cast_slice_mut(&mut elements).fill_with(|| T::Part::nearest(part(self)));
         elements
     }
+}
+
+fn ordinary(random: &mut Random) -> f64 {
+    random.fraction() * 2.0 - 1.0
+}
+
+/// Rare enough that many tiles have only one, or none.
+fn sometimes_special(random: &mut Random) -> f64 {
+    let odd_nan = f64::from_bits(0xfffc_1234_0000_0001);
+    let special = [odd_nan, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 1e-42, 1e-310, 3e38, 1e308];
+    special.get(random.below(1500)).copied().unwrap_or_else(|| ordinary(random))
 }

@@ -2,7 +2,7 @@
 
 use super::Float;
 use crate::vector::portable::{Array, Layout, Scalar};
-use crate::vector::{AVX512_ODD_TILES, AVX512_TILES, Transpose, Vector};
+use crate::vector::{AVX512_ODD_TILES, AVX512_TILES, MicroTile, Transpose, Vector, WIDE_MICRO_TILE};
 
 pub trait Modelled: Float {
     type Avx512<const ODD_TILES: bool>: Vector<Real = Self>;
@@ -27,6 +27,7 @@ impl<T: Modelled, const ODD_TILES: bool> Layout<T> for Full<ODD_TILES> {
     type Column = T::Half;
     const TILE_ROWS: &[usize] = AVX512_TILES;
     const ODD_TILE_ROWS: &[usize] = if ODD_TILES { AVX512_ODD_TILES } else { &[] };
+    const MICRO_TILE: MicroTile = WIDE_MICRO_TILE;
 }
 
 /// Stands in for AVX2, whose own tiles run natively.

@@ -1,46 +1,39 @@
-//! Every kernel against a naive fused loop, bit for bit.
+//! Stacks on every kernel against the reference, bit for bit.
 
 use std::io::Write;
 use std::panic::catch_unwind;
 
-use bytemuck::{Zeroable, cast_slice};
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::fenced::Fenced;
 use super::model::Modelled;
-use super::{Random, for_every_type};
-use crate::execute::multiply_in_bands;
-use crate::real::Real;
-use crate::small::multiply_by;
-use crate::{Complex, Element, Kernel, Shape, is_small, multiply_small};
+use super::{Random, for_every_type, ordinary, reference, sometimes_special};
+use crate::dispatch::{self, Work};
+use crate::small::Batch;
+use crate::workspace::Workspace;
+use crate::{Complex, Element, Kernel, Multiplier, Order, Shape, is_small};
 
-fn naive<T: Element>(Shape { m, k, n }: Shape, count: usize, a: &[T], b: &[T]) -> Vec<T::Part> {
-    let mut c = Vec::new();
-    for (product, i, j) in (0..count * m * n).map(|at| (at / (m * n), at / n % m, at % n)) {
-        let (mut re, mut im) = (T::Part::zeroed(), T::Part::zeroed());
-        for p in 0..k {
-            // The remainders wrap around a broadcast matrix.
-            let x: &[T::Part] = cast_slice(&a[((product * m + i) * k + p) % a.len()..][..1]);
-            let y: &[T::Part] = cast_slice(&b[((product * k + p) * n + j) % b.len()..][..1]);
-            re = x[0].mul_add(y[0], re);
-            if T::IS_COMPLEX {
-                re = x[1].mul_add(-y[1], re);
-                im = x[1].mul_add(y[0], x[0].mul_add(y[1], im));
-            }
-        }
-        c.extend(&[re, im][..1 + usize::from(T::IS_COMPLEX)]);
-    }
-    c.into_iter().map(|part: T::Part| if part.is_nan() { Real::CANONICAL_NAN } else { part }).collect()
+fn multiply_stack<T: Element>(kernel: Kernel, shape: Shape, a: &[T], b: &[T], c: &mut [T]) {
+    Multiplier::new(kernel).multiply_stack(Order::of::<T>(shape), shape, a, b, c);
 }
 
-fn ordinary(random: &mut Random) -> f64 {
-    random.fraction() * 2.0 - 1.0
-}
-
-/// Rare enough that many tiles have only one, or none.
-fn sometimes_special(random: &mut Random) -> f64 {
-    let odd_nan = f64::from_bits(0xfffc_1234_0000_0001);
-    let special = [odd_nan, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 1e-42, 1e-310, 3e38, 1e308];
-    special.get(random.below(1500)).copied().unwrap_or_else(|| ordinary(random))
+/// With odd tiles as on AMD's processors, and without as on Intel's.
+fn multiply_by_model<T: Element<Part: Modelled>>(
+    odd_tiles: bool,
+    shape: Shape,
+    a: &[T],
+    b: &[T],
+    c: &mut [T],
+) {
+    let Some(batch) = Batch::new(shape, T::PARTS, cast_slice(a), cast_slice(b), cast_slice_mut(c)) else {
+        return c.fill(T::default());
+    };
+    let run = match odd_tiles {
+        true => dispatch::run::<<T::Part as Modelled>::Avx512<true>>,
+        false => dispatch::run::<<T::Part as Modelled>::Avx512<false>>,
+    };
+    // SAFETY: plain arrays need no special instructions.
+    unsafe { run(Work::Stack(Order::of::<T>(shape), batch), &mut Workspace::default()) };
 }
 
 /// Multiplies `counts` matrices with each kernel and the model, against either fence.
@@ -51,23 +44,16 @@ fn check<T: Element<Part: Modelled>>(shape: Shape, counts: [usize; 2], values: f
     let a: Vec<T> = random.elements(counts[0] * m * k, values);
     let b: Vec<T> = random.elements(counts[1] * k * n, values);
     let stale: Vec<T> = random.elements(count * m * n, |_| 77.0);
-    let expected = naive(shape, count, &a, &b);
+    let product = |at| reference::product(shape, &a[at % counts[0] * m * k..], &b[at % counts[1] * k * n..]);
+    let expected: Vec<T::Part> = (0..count).flat_map(product).collect();
     let [mut for_a, mut for_b, mut for_c] = [&a, &b, &stale].map(|all| Fenced::new(size_of_val(&all[..])));
     let real = Kernel::available().into_iter().map(|kernel| (Some(kernel), false));
     for (kernel, odd_tiles) in real.chain([(None, false), (None, true)]) {
         for at_end in [false, true] {
             let (a, b, c) = (for_a.place(&a, at_end), for_b.place(&b, at_end), for_c.place(&stale, at_end));
-            // SAFETY: plain arrays need no special instructions.
-            let model = |batch: crate::batch::Batch<_>| unsafe {
-                // As on AMD's processors, and as on Intel's.
-                match odd_tiles {
-                    true => multiply_in_bands::<<T::Part as Modelled>::Avx512<true>>(batch),
-                    false => multiply_in_bands::<<T::Part as Modelled>::Avx512<false>>(batch),
-                }
-            };
             match kernel {
-                Some(kernel) => multiply_small(kernel, shape, a, b, c),
-                None => multiply_by(model, shape, a, b, c),
+                Some(kernel) => multiply_stack(kernel, shape, a, b, c),
+                None => multiply_by_model(odd_tiles, shape, a, b, c),
             }
             let (name, element) = (kernel.map_or("the model", Kernel::name), std::any::type_name::<T>());
             let same = cast_slice::<_, u8>(c) == cast_slice::<_, u8>(&expected);
@@ -83,13 +69,13 @@ fn a_kernel_that_this_cpu_lacks_panics() {
         writeln!(std::io::stderr(), "\nWARNING: THE {} KERNEL WAS NOT RUN: this CPU lacks it", kernel.name())
             .unwrap();
         let shape = Shape { m: 1, k: 1, n: 1 };
-        assert!(catch_unwind(|| multiply_small(kernel, shape, &[1.0f32], &[1.0], &mut [0.0])).is_err());
+        assert!(catch_unwind(|| multiply_stack(kernel, shape, &[1.0f32], &[1.0], &mut [0.0])).is_err());
     }
     assert_eq!(Kernel::best(), Kernel::available()[0]);
 }
 
 #[test]
-fn every_tile_matches_the_naive_loop() {
+fn every_tile_matches_the_reference() {
     for m in (1..=17).chain([24, 33, 41]) {
         for n in 1..=90 {
             for_every_type!(check(Shape { m, k: 1 + (m + n + n / 8) % 9, n }, [2, 2], ordinary));
@@ -98,7 +84,7 @@ fn every_tile_matches_the_naive_loop() {
 }
 
 #[test]
-fn large_packed_thin_and_tall_shapes_match_the_naive_loop() {
+fn large_packed_thin_and_tall_shapes_match_the_reference() {
     let squares = [33, 50, 64, 65, 66, 67, 71, 85, 97, 100, 128].map(|size| [size; 3]);
     let others = [
         [33, 127, 113],
@@ -111,6 +97,9 @@ fn large_packed_thin_and_tall_shapes_match_the_naive_loop() {
         [40, 700, 9],
         [32, 500, 17],
         [3, 1, 5000],
+        [37, 256, 54],
+        [32, 256, 26],
+        [32, 250, 17],
     ];
     let tall = [[192, 5, 9], [193, 5, 9], [384, 4, 1], [1001, 7, 17]];
     for [m, k, n] in squares.into_iter().chain(others).chain(tall) {
@@ -132,7 +121,7 @@ fn either_side_may_be_broadcast() {
 }
 
 #[test]
-fn special_values_match_the_naive_loop() {
+fn special_values_match_the_reference() {
     let mut random = Random(1);
     for _ in 0..150 {
         let [m, k, n] = [40, 20, 70].map(|limit| 1 + random.below(limit));
@@ -153,10 +142,10 @@ fn nan_infinity_and_negative_zero_come_out_as_in_numpy() {
     let (shape, inf) = (Shape { m: 1, k: 1, n: 1 }, f32::INFINITY);
     for kernel in Kernel::available() {
         let mut c = [1.0; 4];
-        multiply_small(kernel, shape, &[inf, inf, -0.0, -f32::NAN], &[0.0, -2.0, 1.0, 0.0], &mut c);
+        multiply_stack(kernel, shape, &[inf, inf, -0.0, -f32::NAN], &[0.0, -2.0, 1.0, 0.0], &mut c);
         assert_eq!(c.map(f32::to_bits), [0x7fc0_0000, (-inf).to_bits(), 0, 0x7fc0_0000]);
         let mut c = [Complex::default()];
-        multiply_small(kernel, shape, &[Complex::new(inf, 0.0)], &[Complex::new(1.0, 0.0)], &mut c);
+        multiply_stack(kernel, shape, &[Complex::new(inf, 0.0)], &[Complex::new(1.0, 0.0)], &mut c);
         assert!(c[0].re == inf && c[0].im.is_nan());
     }
 }
@@ -167,7 +156,7 @@ fn slices_that_do_not_fit_panic() {
     let huge = Shape { m: 1, k: usize::MAX / 2 + 1, n: 2 };
     for (shape, [a, b, c]) in [(shape, [3, 4, 4]), (shape, [4, 8, 12]), (shape, [4, 4, 5]), (huge, [0, 0, 4])]
     {
-        let call = || multiply_small(Kernel::best(), shape, &vec![0f32; a], &vec![0.0; b], &mut vec![0.0; c]);
+        let call = || multiply_stack(Kernel::best(), shape, &vec![0f32; a], &vec![0.0; b], &mut vec![0.0; c]);
         assert!(catch_unwind(call).is_err());
     }
 }

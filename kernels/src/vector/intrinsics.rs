@@ -6,6 +6,7 @@ macro_rules! vector {
         narrower $narrower:ty, column $column:ty,
         $splat:path, $load:path, $store:path, $add:path, $mul_add:path, |$x:ident| $has_nan:expr
         $(, in_order $class:ident, odd_tiles $odd_rows:expr $(, odd_columns $odd_columns:literal, tuning $tuning:path)?)?
+        $(; $($more:tt)*)?
     ) => {
         #[derive(Clone, Copy)]
         pub struct $name($register);
@@ -18,6 +19,8 @@ macro_rules! vector {
             type Column = $column;
             const LANES: usize = $lanes;
             const TILE_ROWS: &[usize] = $tiles;
+
+            $($($more)*)?
 
             #[target_feature(enable = $features)]
             unsafe fn run<R: Routine<Self>>(operands: &R::Operands) -> bool {

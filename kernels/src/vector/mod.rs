@@ -10,6 +10,18 @@ pub mod x86;
 
 use crate::real::Real;
 
+pub const CACHE_LINE: usize = 64;
+
+/// Asks for a line to be brought to the second-level cache.
+#[inline(always)]
+pub fn prefetch<T>(_address: *const T) {
+    // SAFETY: every x86-64 has the instruction, and it touches no memory, whatever the address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+}
+
 /// How many columns [`Transpose::load_columns`] returns.
 pub const DEPTH: usize = 4;
 
@@ -22,6 +34,22 @@ pub const AVX2_TILES: &[usize] = &[8, 6, 4, 3];
 pub const AVX512_TILES: &[usize] = &[8, 8, 8, 6];
 #[cfg(any(target_arch = "x86_64", test))]
 pub const AVX512_ODD_TILES: &[usize] = &[8, 6, 5];
+
+/// The tile of a large product, and how much of `b` is packed for it at a time. It changes no result.
+pub struct MicroTile {
+    pub rows: usize,
+    pub vectors: usize,
+    /// About half of the smallest second-level cache that comes with the instruction set.
+    pub packed_b_bytes: usize,
+}
+
+pub const PLAIN_MICRO_TILE: MicroTile = MicroTile { rows: 4, vectors: 2, packed_b_bytes: 128 << 10 };
+/// For 16 registers, and second-level caches from 256 KiB.
+#[cfg(target_arch = "x86_64")]
+pub const AVX2_MICRO_TILE: MicroTile = MicroTile { rows: 6, vectors: 2, packed_b_bytes: 160 << 10 };
+/// For 32 registers, and second-level caches from 1 MiB.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", test))]
+pub const WIDE_MICRO_TILE: MicroTile = MicroTile { rows: 8, vectors: 3, packed_b_bytes: 480 << 10 };
 
 /// What pays on the CPU at hand. It changes no result.
 #[derive(Clone, Copy)]
@@ -50,7 +78,7 @@ pub trait Vector: Copy {
     type Real: Real;
     /// For rows shorter than this vector. The chain ends with one lane.
     type Narrower: Vector<Real = Self::Real>;
-    /// For an odd column.
+    /// For an odd column, and for transposing. No wider than this vector, unless this one is itself a narrower one.
     type Column: Transpose<Real = Self::Real>;
 
     const LANES: usize;
@@ -62,6 +90,8 @@ pub trait Vector: Copy {
     const ODD_TILE_ROWS: &[usize] = &[];
     /// A power of two, and no more than half of `LANES`.
     const MOST_ODD_COLUMNS: usize = 1;
+
+    const MICRO_TILE: MicroTile = PLAIN_MICRO_TILE;
 
     /// Safe on any CPU.
     fn tuning() -> Tuning {
@@ -78,6 +108,21 @@ pub trait Vector: Copy {
     /// `self * factor + sum`, rounded once.
     unsafe fn mul_add(self, factor: Self, sum: Self) -> Self;
     unsafe fn has_nan(self) -> bool;
+
+    /// `count` elements, fewer than `LANES`, and then zeros. Nothing after them is read.
+    #[inline(always)]
+    unsafe fn load_first(from: *const Self::Real, count: usize) -> Self {
+        let mut lanes: [Self::Real; MOST_LANES] = bytemuck::Zeroable::zeroed();
+        // SAFETY: the caller vouches for the CPU and for `count` elements, and the array holds any vector.
+        unsafe {
+            for (place, lane) in lanes.iter_mut().enumerate().take(Self::LANES) {
+                if place < count {
+                    *lane = *from.add(place);
+                }
+            }
+            Self::load(lanes.as_ptr())
+        }
+    }
 
     /// `GROUP` elements, again and again. This compiles to one load.
     #[inline(always)]

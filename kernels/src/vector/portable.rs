@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{DEPTH, Routine, Transpose, Vector};
+use super::{DEPTH, MicroTile, PLAIN_MICRO_TILE, Routine, Transpose, Vector};
 use crate::real::Real;
 
 /// Everything about an array vector but its arithmetic.
@@ -11,6 +11,7 @@ pub trait Layout<T: Real>: Copy {
     type Column: Transpose<Real = T>;
     const TILE_ROWS: &[usize];
     const ODD_TILE_ROWS: &[usize] = &[];
+    const MICRO_TILE: MicroTile = PLAIN_MICRO_TILE;
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +45,7 @@ impl<T: Real, const LANES: usize, L: Layout<T>> Vector for Array<T, LANES, L> {
     const TILE_ROWS: &[usize] = L::TILE_ROWS;
     const ODD_TILE_ROWS: &[usize] = L::ODD_TILE_ROWS;
     const MOST_ODD_COLUMNS: usize = LANES / 2;
+    const MICRO_TILE: MicroTile = L::MICRO_TILE;
 
     unsafe fn run<R: Routine<Self>>(operands: &R::Operands) -> bool {
         // SAFETY: the caller vouches for the operands.

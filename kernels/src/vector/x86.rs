@@ -3,7 +3,10 @@
 use std::arch::x86_64::*;
 
 use super::intrinsics::vector;
-use super::{AVX2_TILES, AVX512_ODD_TILES, AVX512_TILES, DEPTH, Routine, Transpose, Tuning, Vector};
+use super::{
+    AVX2_MICRO_TILE, AVX2_TILES, AVX512_ODD_TILES, AVX512_TILES, DEPTH, MicroTile, Routine, Transpose,
+    Tuning, Vector, WIDE_MICRO_TILE,
+};
 
 /// Rows that get a narrow vector are at most two of them long, or three scalars.
 const NARROW_TILES: &[usize] = &[8, 6];
@@ -25,23 +28,53 @@ vector! {
     F32x16(__m512) = [f32; 16], "avx512f", AVX512_TILES, narrower F32x8, column F32x8,
     _mm512_set1_ps, _mm512_loadu_ps, _mm512_storeu_ps, _mm512_add_ps, _mm512_fmadd_ps,
     |x| _mm512_cmp_ps_mask::<_CMP_UNORD_Q>(x, x), in_order zmm_reg,
-    odd_tiles AVX512_ODD_TILES, odd_columns 8, tuning avx512_tuning
+    odd_tiles AVX512_ODD_TILES, odd_columns 8, tuning avx512_tuning;
+
+    const MICRO_TILE: MicroTile = WIDE_MICRO_TILE;
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        Self(_mm512_maskz_loadu_ps((1 << count) - 1, from))
+    }
 }
 vector! {
     F64x8(__m512d) = [f64; 8], "avx512f", AVX512_TILES, narrower F64x4, column F64x4,
     _mm512_set1_pd, _mm512_loadu_pd, _mm512_storeu_pd, _mm512_add_pd, _mm512_fmadd_pd,
     |x| _mm512_cmp_pd_mask::<_CMP_UNORD_Q>(x, x), in_order zmm_reg,
-    odd_tiles AVX512_ODD_TILES, odd_columns 4, tuning avx512_tuning
+    odd_tiles AVX512_ODD_TILES, odd_columns 4, tuning avx512_tuning;
+
+    const MICRO_TILE: MicroTile = WIDE_MICRO_TILE;
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const f64, count: usize) -> Self {
+        Self(_mm512_maskz_loadu_pd((1 << count) - 1, from))
+    }
 }
 vector! {
     F32x8(__m256) = [f32; 8], "avx2,fma", AVX2_TILES, narrower F32x4, column F32x8,
     _mm256_set1_ps, _mm256_loadu_ps, _mm256_storeu_ps, _mm256_add_ps, _mm256_fmadd_ps,
-    |x| _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(x, x)), in_order ymm_reg, odd_tiles &[5]
+    |x| _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_UNORD_Q>(x, x)), in_order ymm_reg, odd_tiles &[5];
+
+    const MICRO_TILE: MicroTile = AVX2_MICRO_TILE;
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        let places = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+        Self(_mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), places)))
+    }
 }
 vector! {
     F64x4(__m256d) = [f64; 4], "avx2,fma", AVX2_TILES, narrower F64x2, column F64x4,
     _mm256_set1_pd, _mm256_loadu_pd, _mm256_storeu_pd, _mm256_add_pd, _mm256_fmadd_pd,
-    |x| _mm256_movemask_pd(_mm256_cmp_pd::<_CMP_UNORD_Q>(x, x)), in_order ymm_reg, odd_tiles &[4]
+    |x| _mm256_movemask_pd(_mm256_cmp_pd::<_CMP_UNORD_Q>(x, x)), in_order ymm_reg, odd_tiles &[4];
+
+    const MICRO_TILE: MicroTile = AVX2_MICRO_TILE;
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const f64, count: usize) -> Self {
+        let places = _mm256_setr_epi64x(0, 1, 2, 3);
+        Self(_mm256_maskload_pd(from, _mm256_cmpgt_epi64(_mm256_set1_epi64x(count as i64), places)))
+    }
 }
 vector! {
     F32x4(__m128) = [f32; 4], "avx2,fma", NARROW_TILES, narrower F32x1, column F32x8,

@@ -1,13 +1,13 @@
-//! Runs a plan over every product of a batch.
+//! Runs a plan over every product of a real batch.
 
 use bytemuck::Zeroable;
 
-use crate::batch::Batch;
-use crate::plan::{self, Source, Stack};
+use super::batch::Batch;
+use super::plan::{self, Source, Stack};
+use super::routine::Operands;
 use crate::real::canonicalise_nans;
-use crate::routine::{CACHE_LINE, Operands};
 use crate::shape::Shape;
-use crate::vector::Vector;
+use crate::vector::{CACHE_LINE, Vector};
 
 /// Tiny products go through each routine in groups of this size, which stay in the first-level cache.
 const GROUP_BYTES: usize = 8 * 1024;
@@ -21,14 +21,10 @@ const BAND: usize = 192;
 /// # Safety
 /// The CPU must have `V`'s instructions.
 pub unsafe fn multiply_in_bands<V: Vector>(batch: Batch<V::Real>) {
-    let Shape { mut m, k, n } = batch.shape();
-    let [a_step, b_step, _] = batch.steps();
-    // Many matrices times one are a single tall product, which has no short tiles.
-    if a_step != 0 && b_step == 0 {
-        m *= batch.count();
-    }
+    let batch = batch.joined();
+    let (Shape { m, k, n }, [a_step, b_step, _]) = (batch.shape(), batch.steps());
     let run = |m, a: &[V::Real], b: &[V::Real], c: &mut [V::Real]| {
-        if let Some(batch) = Batch::new(Shape { m, k, n }, a, b, c) {
+        if let Some(batch) = Batch::new(Shape { m, k, n }, 1, a, b, c) {
             // SAFETY: the caller vouches for the CPU.
             unsafe { multiply::<V>(batch) }
         }

@@ -1,5 +1,7 @@
 //! What the plan hands to an inner loop.
 
+use crate::vector::{CACHE_LINE, prefetch};
+
 /// Where a routine reads and writes: `tiles` tiles, one below the other, in each of `count` products.
 /// All distances are in elements. Every tile must lie inside the matrices, and `k` may not be 0.
 #[derive(Clone, Copy)]
@@ -37,17 +39,6 @@ impl<T> Operands<T> {
             prefetch(b.wrapping_byte_add(offset));
             offset += CACHE_LINE;
         }
-    }
-}
-
-pub const CACHE_LINE: usize = 64;
-
-#[inline(always)]
-fn prefetch<T>(_address: *const T) {
-    // SAFETY: every x86-64 has the instruction, and it touches no memory, whatever the address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
     }
 }
 

@@ -4,7 +4,7 @@
 //! the odd columns of several rows for a single multiply-add per step. That pays only where blends have ports of
 //! their own.
 
-use crate::routine::{Compiled, Operands};
+use super::routine::{Compiled, Operands};
 use crate::vector::{MOST_LANES, Routine, Vector};
 
 /// A tile of one vector is bound by its loads.

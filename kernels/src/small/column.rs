@@ -3,7 +3,7 @@
 //! Here a lane is a row. Transposing `a` in registers, rather than taking dot products, keeps the order of
 //! each element's operations the same as in a tile.
 
-use crate::routine::{Compiled, Operands};
+use super::routine::{Compiled, Operands};
 use crate::vector::{DEPTH, MOST_LANES, Routine, Transpose};
 
 /// The most vectors of rows in one tile. Their sums are independent, which hides the latency of each.

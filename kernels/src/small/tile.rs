@@ -1,6 +1,6 @@
 //! The main inner loop: a tile of `c` that stays in registers for the whole of the inner index.
 
-use crate::routine::{Compiled, Operands};
+use super::routine::{Compiled, Operands};
 use crate::vector::{Routine, Vector};
 
 /// `ROWS` rows of `WIDTH` vectors.

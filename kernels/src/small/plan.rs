@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use crate::routine::Compiled;
+use super::routine::Compiled;
+use super::{column, odd_tile, pack, tile};
 use crate::shape::Shape;
 use crate::vector::{DEPTH, Vector};
-use crate::{column, odd_tile, pack, tile};
 
 /// A `b` larger than this is packed, panel by panel, if at least `PACK_ROWS` rows will use the copy.
 const PACK_BYTES: usize = 16 * 1024;
@@ -20,7 +20,7 @@ pub struct Stack<T> {
     pub row: usize,
     pub tiles: usize,
     pub column: usize,
-    /// As in [`Operands`](crate::routine::Operands).
+    /// As in [`Operands`](super::routine::Operands).
     pub last: usize,
     pub source: Source<T>,
 }
