@@ -66,7 +66,8 @@ impl Assembly<'_> {
             let read = buffer.room::<T>((rows.end - rows.start) as usize * tile.width())?;
             self.sum(&overlap.units, tile, rows.start - tile.rows.start, read)?;
             let [from, to] = [tile, slab].map(|outer| (shared.columns.start - outer.columns.start) as usize);
-            let targets = numbers.chunks_exact_mut(slab.width()).skip((rows.start - slab.rows.start) as usize);
+            let targets =
+                numbers.chunks_exact_mut(slab.width()).skip((rows.start - slab.rows.start) as usize);
             for (source, target) in read.chunks_exact(tile.width()).zip(targets) {
                 target[to..][..shared.width()].copy_from_slice(&source[from..][..shared.width()]);
             }

@@ -47,8 +47,11 @@ impl Buffer {
         if bytes > self.capacity() {
             self.0 = None;
             let map = MmapMut::map_anon(bytes).map_err(|error| {
-                Error::failed(format!("cannot get {} of memory: {error}", marla_common::text::size(bytes as u64)))
-                    .hint("lower --buffer-size or --cores")
+                Error::failed(format!(
+                    "cannot get {} of memory: {error}",
+                    marla_common::text::size(bytes as u64)
+                ))
+                .hint("lower --buffer-size or --cores")
             })?;
             // Without huge pages it is only slower.
             let _ = map.advise(Advice::HugePage);

@@ -51,7 +51,8 @@ pub fn executor(stage: ProductStage, context: StageContext, kernel: Kernel) -> B
         inputs: manifest.job.inputs.clone(),
         rounds: stage.earlier_files.iter().map(|name| manifest.staging.join(name)).collect(),
         copies: copies.clone(),
-        may_map: *slots == 1 || manifest.options.rules.policy == Policy::Adaptive && *slots <= MOST_CORES_THAT_MAP,
+        may_map: *slots == 1
+            || manifest.options.rules.policy == Policy::Adaptive && *slots <= MOST_CORES_THAT_MAP,
         open: Default::default(),
     };
     Box::new(Executor {
@@ -74,7 +75,8 @@ impl Execute for Executor {
     fn run(&self, unit: &UnitContext<'_>) -> Result<Produced> {
         let (place, own) = self.stage.units.locate(unit.unit);
         let product = &self.stage.products[place];
-        let (mut tools, mut slabs) = self.idle.pop().unwrap_or_else(|| (Tools::new(self.kernel), Slabs::default()));
+        let (mut tools, mut slabs) =
+            self.idle.pop().unwrap_or_else(|| (Tools::new(self.kernel), Slabs::default()));
         let bench = Workbench {
             product,
             sources: &self.sources,
@@ -124,7 +126,13 @@ impl Executor {
         let mut producer = match (&product.tiling, &self.tiles) {
             (Some(tiling), Some(pieces)) => {
                 let first_piece = self.computing.unit(place, 0);
-                Producer::Assembly(Assembly { pieces, tiling, first_piece, layout: &product.layout, unit: own })
+                Producer::Assembly(Assembly {
+                    pieces,
+                    tiling,
+                    first_piece,
+                    layout: &product.layout,
+                    unit: own,
+                })
             }
             _ => Producer::Workbench(bench),
         };
@@ -166,7 +174,13 @@ impl Executor {
         }
     }
 
-    fn recheck(&self, product: &Product, (place, own): (usize, Unit), epoch: Epoch, buffer: &mut Buffer) -> Result<Produced> {
+    fn recheck(
+        &self,
+        product: &Product,
+        (place, own): (usize, Unit),
+        epoch: Epoch,
+        buffer: &mut Buffer,
+    ) -> Result<Produced> {
         let (stage, unit) = match Pass::writing(product) {
             Pass::Compute => (&self.context.reads[0], self.computing.unit(place, own)),
             Pass::Assemble => (&self.context.reads[1], self.assembling.unit(place, own)),

@@ -62,7 +62,12 @@ impl JobKind for Matmul {
         Supports { verify: true, ..Supports::default() }
     }
 
-    fn executor(&self, _: JobOptions, stage: ProductStage, context: StageContext) -> Result<Box<dyn Execute>> {
+    fn executor(
+        &self,
+        _: JobOptions,
+        stage: ProductStage,
+        context: StageContext,
+    ) -> Result<Box<dyn Execute>> {
         Ok(executor(stage, context, kernel()?))
     }
 }
@@ -78,7 +83,8 @@ impl Einsum {
     pub fn prepare(subscripts: &str, operands: &[PathBuf], output: Output) -> Result<Prepared> {
         let subscripts = Subscripts::parse(subscripts, operands.len())?;
         if output.is_folder {
-            return Err(Error::invalid("einsum writes one array, not a folder").hint("name a file, without a `/` at its end"));
+            return Err(Error::invalid("einsum writes one array, not a folder")
+                .hint("name a file, without a `/` at its end"));
         }
         let inputs = operands.iter().map(|path| InputFile::find(path)).collect::<Result<Vec<_>>>()?;
         // A file that is named twice is one source, so that what both operands need of it is read once.
@@ -86,7 +92,8 @@ impl Einsum {
         let arrays = inputs.iter().map(read).collect::<Result<Vec<_>>>()?;
         let rounds = algebra::einsum(&subscripts, &arrays)?;
         arrays.iter().try_for_each(|array| array.ensure_nothing_follows(&inputs))?;
-        let rounds = rounds.into_iter().map(|planned| vec![Product::new(OsText::default(), planned)]).collect();
+        let rounds =
+            rounds.into_iter().map(|planned| vec![Product::new(OsText::default(), planned)]).collect();
         let plan = ProductPlan::new(rounds, None, output.path.clone());
         let options = JobOptions::of_settings(EinsumSettings { subscripts: subscripts.to_string() });
         Ok(Prepared::new(&Self, Self.spec(&options, inputs, output), plan))
@@ -105,7 +112,12 @@ impl JobKind for Einsum {
         Matmul.supports()
     }
 
-    fn executor(&self, _: Self::Options, stage: ProductStage, context: StageContext) -> Result<Box<dyn Execute>> {
+    fn executor(
+        &self,
+        _: Self::Options,
+        stage: ProductStage,
+        context: StageContext,
+    ) -> Result<Box<dyn Execute>> {
         Matmul.executor(JobOptions::default(), stage, context)
     }
 }

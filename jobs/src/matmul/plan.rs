@@ -58,8 +58,16 @@ impl ProductPlan {
     fn round(&self, number: usize, inputs_hash: u64, staging: &Path) -> Round<'_> {
         let (is_last, products) = (number + 1 == self.rounds.len(), &self.rounds[number]);
         match self.bands.as_ref().and_then(|bands| bands.continued(products, staging)) {
-            Some(products) => Round { number, is_last, products, file: Bands::FILE.into(), inputs_hash: Bands::INPUTS_HASH },
-            None => Round { number, is_last, products: products.into(), file: format!("product-{number}"), inputs_hash },
+            Some(products) => {
+                Round { number, is_last, products, file: Bands::FILE.into(), inputs_hash: Bands::INPUTS_HASH }
+            }
+            None => Round {
+                number,
+                is_last,
+                products: products.into(),
+                file: format!("product-{number}"),
+                inputs_hash,
+            },
         }
     }
 
@@ -71,7 +79,12 @@ impl ProductPlan {
         }
         let (name, hash) = (format!("checked-{}", round.number), written.hash(round));
         if !lock(&self.copied).contains(&hash) {
-            copy_checked(&round.products, written, &context.staging.join(&round.file), &context.staging.join(&name))?;
+            copy_checked(
+                &round.products,
+                written,
+                &context.staging.join(&round.file),
+                &context.staging.join(&name),
+            )?;
             lock(&self.copied).insert(hash);
         }
         Ok(name)
@@ -85,7 +98,8 @@ impl Round<'_> {
         let with_check = |pass| [Some(Work::Run(pass)), context.options.verify.then_some(Work::Verify(pass))];
         // Journals know a stage by its place, so one that others follow cannot depend on whether the job was resumed. And
         // the last stage must have a result for every span, by which a rerun can tell that the output is unchanged.
-        let rechecks = context.resumed || !self.is_last || is_writing(Pass::Compute) && is_writing(Pass::Assemble);
+        let rechecks =
+            context.resumed || !self.is_last || is_writing(Pass::Compute) && is_writing(Pass::Assemble);
         let recheck = rechecks.then_some(Work::Recheck { epoch: context.epoch });
         passes.into_iter().flatten().flat_map(with_check).chain([recheck]).flatten().collect()
     }
@@ -114,6 +128,7 @@ impl Round<'_> {
             reads: reads.into_iter().flatten().map(Pieces::stage).collect(),
             inputs_hash,
             is_main: work == Work::Run(Pass::Compute),
+            is_recheck: matches!(work, Work::Recheck { .. }),
             ..Stage::new(&name, units, bytes.fold(0, u64::saturating_add))
         }
     }
@@ -134,7 +149,8 @@ impl Plan for ProductPlan {
         let mut finished = context.finished.iter().map(Arc::as_ref);
         let (mut earlier_files, mut inputs_hash) = (Vec::new(), cutting::VERSION);
         for number in 0..self.rounds.len() {
-            let (round, mut written) = (self.round(number, inputs_hash, &context.staging), Written::default());
+            let (round, mut written) =
+                (self.round(number, inputs_hash, &context.staging), Written::default());
             for work in round.works(context) {
                 match (finished.next(), work) {
                     (Some(pieces), Work::Run(Pass::Compute)) => written.computed = Some(pieces),
@@ -144,31 +160,39 @@ impl Plan for ProductPlan {
                         if work == Work::Run(Pass::Compute) {
                             staged::create(&context.staging.join(&round.file), &round.products)?;
                         }
-                        let has_old_bits = self.bands.as_ref().is_some_and(|it| it.has_old_bits(&round.file, &context.scratch));
+                        let has_old_bits = self
+                            .bands
+                            .as_ref()
+                            .is_some_and(|it| it.has_old_bits(&round.file, &context.scratch));
                         let units = work.units(&round.products);
                         let stage = round.stage(work, units.total(), &written);
                         let has_old_bits_before = if has_old_bits { context.epoch } else { Epoch(0) };
                         let (products, file) = (round.products.into_owned(), round.file);
-                        let detail = ProductStage { work, products, units, earlier_files, file, has_old_bits_before };
+                        let detail =
+                            ProductStage { work, products, units, earlier_files, file, has_old_bits_before };
                         return Ok(Step::Run(stage, detail));
                     }
                 }
             }
             earlier_files.push(self.settled(&round, &written, context)?);
-            inputs_hash = checksum(written.hash(&round), &written.assembled.map_or(0, Pieces::digest).to_le_bytes());
+            inputs_hash =
+                checksum(written.hash(&round), &written.assembled.map_or(0, Pieces::digest).to_le_bytes());
         }
         Ok(Step::Done(Staged(earlier_files.pop().unwrap_or_default())))
     }
 
     /// Bytes in place are not read here, by the master alone, but by the workers in the round's last stage.
     fn is_sound(&self, _: &PlanContext, _: &ProductStage, unit: Unit, journalled: &Pieces) -> bool {
-        !matches!(journalled.all()[unit as usize].result, UnitResult::Piece(_)) || journalled.has_sound_index(unit)
+        !matches!(journalled.all()[unit as usize].result, UnitResult::Piece(_))
+            || journalled.has_sound_index(unit)
     }
 
     fn is_in_output(&self, output: &Path, unit: Unit, result: UnitResult) -> bool {
         let holds = |products: &[Product]| {
             let spans = Work::Recheck { epoch: Epoch(0) }.units(products);
-            let read = |(place, own)| ReadBack::open(output, &products[place], own)?.all(&mut Buffer::default(), |_, _| Ok(()));
+            let read = |(place, own)| {
+                ReadBack::open(output, &products[place], own)?.all(&mut Buffer::default(), |_, _| Ok(()))
+            };
             unit < spans.total() && read(spans.locate(unit)) == Ok(result.checksum())
         };
         let products = &self.rounds[self.rounds.len() - 1];
@@ -182,10 +206,16 @@ impl Plan for ProductPlan {
             true => OsText::new(staged::path(&self.output, product)).to_string(),
             false => format!("product {round} on the way to {}", self.output),
         };
-        let range = |range: std::ops::Range<u64>| format!("{} to {}", grouped(range.start), grouped(range.end));
+        let range =
+            |range: std::ops::Range<u64>| format!("{} to {}", grouped(range.start), grouped(range.end));
         match product.tiling.as_ref().filter(|_| stage.work.is_by_tiles()).map(|tiling| tiling.unit(own)) {
             Some((tile, terms)) => {
-                format!("rows {}, columns {} and terms {} of {file}", range(tile.rows), range(tile.columns), range(terms))
+                format!(
+                    "rows {}, columns {} and terms {} of {file}",
+                    range(tile.rows),
+                    range(tile.columns),
+                    range(terms)
+                )
             }
             None => format!("bytes {} of {file}", range(product.layout.bytes(own))),
         }
@@ -203,8 +233,12 @@ impl Plan for ProductPlan {
         let view = operands.iter().find(|view| view.stack.step() != 0).unwrap_or(&operands[0]);
         let Origin::Input(input) = view.origin else { return None };
         let is_left = std::ptr::eq(*view, formula.sides().0) && formula.terms() > 0;
-        let within = if is_left { view.rows.offset(row % formula.rows()) + view.columns.offset(term) } else { 0 };
-        Some((input, view.data_offset + (view.stack.offset(row / formula.rows()) + within) * view.dtype.size() as u64))
+        let within =
+            if is_left { view.rows.offset(row % formula.rows()) + view.columns.offset(term) } else { 0 };
+        Some((
+            input,
+            view.data_offset + (view.stack.offset(row / formula.rows()) + within) * view.dtype.size() as u64,
+        ))
     }
 }
 
@@ -216,10 +250,13 @@ fn copy_checked(products: &[Product], written: &Written<'_>, from: &Path, to: &P
     for (pass, results) in [(Pass::Compute, written.computed), (Pass::Assemble, written.assembled)] {
         let Some(results) = results else { continue };
         let (units, mut damaged) = (Work::Run(pass).units(products), Vec::new());
-        for (place, product) in products.iter().enumerate().filter(|(_, product)| Pass::writing(product) == pass) {
+        for (place, product) in
+            products.iter().enumerate().filter(|(_, product)| Pass::writing(product) == pass)
+        {
             let copy = SharedFile::create(&staged::path(to, product))?;
             for own in 0..product.layout.spans.units {
-                let found = ReadBack::open(from, product, own)?.all(&mut buffer, |at, bytes| copy.write_at(bytes, at))?;
+                let found = ReadBack::open(from, product, own)?
+                    .all(&mut buffer, |at, bytes| copy.write_at(bytes, at))?;
                 let unit = units.unit(place, own);
                 damaged.extend((found != results.all()[unit as usize].checksum()).then_some(unit));
             }

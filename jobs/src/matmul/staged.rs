@@ -77,11 +77,17 @@ impl<'a> ReadBack<'a> {
     pub fn slab(&mut self, slab: &Rectangle, bytes: &mut [u8]) -> Result<()> {
         let layout = &self.product.layout;
         let rows_at_once = if slab.width() as u64 == layout.columns { slab.height() } else { 1 };
-        let corner = layout.data_offset + slab.rows.start * layout.row_bytes() + slab.columns.start * layout.element_size;
-        for (row, bytes) in (0..).zip(bytes.chunks_mut(rows_at_once * slab.width() * layout.element_size as usize)) {
+        let corner = layout.data_offset
+            + slab.rows.start * layout.row_bytes()
+            + slab.columns.start * layout.element_size;
+        for (row, bytes) in
+            (0..).zip(bytes.chunks_mut(rows_at_once * slab.width() * layout.element_size as usize))
+        {
             self.read(bytes, corner + row * layout.row_bytes())?;
         }
-        layout.stretches(self.unit, slab).for_each(|(offset, within)| self.checksum.add(offset, &bytes[within]));
+        layout
+            .stretches(self.unit, slab)
+            .for_each(|(offset, within)| self.checksum.add(offset, &bytes[within]));
         Ok(())
     }
 
@@ -91,13 +97,19 @@ impl<'a> ReadBack<'a> {
     }
 
     /// Shows each of the unit's stretches to `visit`, and returns their checksum.
-    pub fn all(mut self, buffer: &mut Buffer, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<u64> {
+    pub fn all(
+        mut self,
+        buffer: &mut Buffer,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<u64> {
         let layout = &self.product.layout;
         self.header()?.map_or(Ok(()), |header| visit(0, &header))?;
         for slab in layout.slabs(self.unit, COPIED_BYTES / layout.element_size) {
             let bytes = buffer.room(slab.area() * layout.element_size as usize)?;
             self.slab(&slab, bytes)?;
-            layout.stretches(self.unit, &slab).try_for_each(|(offset, within)| visit(offset, &bytes[within]))?;
+            layout
+                .stretches(self.unit, &slab)
+                .try_for_each(|(offset, within)| visit(offset, &bytes[within]))?;
         }
         Ok(self.checksum())
     }

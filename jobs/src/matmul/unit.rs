@@ -69,7 +69,9 @@ impl<'a> Tile<'a> {
         for slab in self.slabs() {
             let numbers = slabs.written.room::<T>(slab.area())?;
             self.bench.compute(&slab, &self.terms, numbers)?;
-            for block in bytemuck::cast_slice_mut(numbers).chunks_mut((self.block_rows * self.row_bytes()) as usize) {
+            for block in
+                bytemuck::cast_slice_mut(numbers).chunks_mut((self.block_rows * self.row_bytes()) as usize)
+            {
                 if unit.corrupts {
                     corrupt::<T>(block);
                 }
@@ -79,7 +81,12 @@ impl<'a> Tile<'a> {
         writer.finish()
     }
 
-    pub fn is_right<T: Number>(&mut self, unit: &UnitContext<'_>, pieces: &TilePieces, slabs: &mut Slabs) -> Result<bool> {
+    pub fn is_right<T: Number>(
+        &mut self,
+        unit: &UnitContext<'_>,
+        pieces: &TilePieces,
+        slabs: &mut Slabs,
+    ) -> Result<bool> {
         for slab in self.slabs() {
             let written = slabs.written.room::<T>(slab.area())?;
             pieces.read(unit.unit, &self.tile, slab.rows.start - self.tile.rows.start, written)?;
@@ -164,18 +171,22 @@ impl Producer<'_> {
             file.slab(&slab, bytemuck::cast_slice_mut(written))?;
             let rows = match self {
                 _ if !is_right => continue,
-                Self::Workbench(bench) => bench.doubtful_rows(&slab, &(0..product.formula.terms()), written, seed(unit))?,
+                Self::Workbench(bench) => {
+                    bench.doubtful_rows(&slab, &(0..product.formula.terms()), written, seed(unit))?
+                }
                 Self::Assembly(_) => slab.rows.clone(),
             };
             if rows.is_empty() {
                 continue;
             }
-            let written: &[u8] = bytemuck::cast_slice(&written[(rows.start - slab.rows.start) as usize * slab.width()..]);
+            let written: &[u8] =
+                bytemuck::cast_slice(&written[(rows.start - slab.rows.start) as usize * slab.width()..]);
             let doubtful = Rectangle { rows, ..slab };
             let redone = slabs.redone.room::<T>(doubtful.area())?;
             self.fill(&doubtful, redone, &mut slabs.piece)?;
             let redone: &[u8] = bytemuck::cast_slice(redone);
-            is_right = product.layout.stretches(span, &doubtful).all(|(_, own)| written[own.clone()] == redone[own]);
+            is_right =
+                product.layout.stretches(span, &doubtful).all(|(_, own)| written[own.clone()] == redone[own]);
         }
         Ok(is_right)
     }

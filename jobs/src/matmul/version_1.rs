@@ -33,7 +33,8 @@ impl Bands {
     /// `left` is the product's left side.
     pub fn add(&mut self, product: &Product, left: &Array) {
         let layout @ Layout { rows, columns, data_offset, .. } = &product.layout;
-        let (size, rows_of_matrix) = (layout.file_size(), *left.header.shape.iter().nth_back(1).unwrap_or(&1));
+        let (size, rows_of_matrix) =
+            (layout.file_size(), *left.header.shape.iter().nth_back(1).unwrap_or(&1));
         let spans = if product.formula.terms().saturating_mul(*columns) <= LARGEST_SMALL_SIDE {
             Spans::even(size, matmul_unit_bytes(size), *columns)
         } else {

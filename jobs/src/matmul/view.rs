@@ -13,7 +13,8 @@ pub fn length(range: &Range<u64>) -> usize {
 /// `range`, cut at every multiple of `step`.
 pub fn cut_at_multiples(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> + Clone {
     let numbers = range.start / step..if range.is_empty() { 0 } else { range.end.div_ceil(step) };
-    numbers.map(move |number| range.start.max(number * step)..range.end.min((number + 1).saturating_mul(step)))
+    numbers
+        .map(move |number| range.start.max(number * step)..range.end.min((number + 1).saturating_mul(step)))
 }
 
 /// `range`, cut after every `step` from its start.

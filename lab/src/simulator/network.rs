@@ -22,7 +22,7 @@ impl Channel {
         if self.bytes_per_second.is_infinite() {
             return start;
         }
-        self.free_at = self.free_at.max(start) + super::worker::span(bytes / self.bytes_per_second);
+        self.free_at = self.free_at.max(start) + bounded_duration(bytes / self.bytes_per_second);
         self.free_at
     }
 }
@@ -50,11 +50,16 @@ impl Network {
         Self { file_server: channel(model.file_server), links: vec![channel(model.rack_link); count], racks }
     }
 
-    /// When `bytes` have passed between the node and the file server.
+    /// Returns the time at which `bytes` have passed between the node and the file server.
     pub fn transfer(&mut self, node: NodeId, start: Duration, bytes: f64) -> Duration {
         if bytes == 0.0 {
             return start;
         }
         self.file_server.carry(start, bytes).max(self.links[self.racks[node.index()]].carry(start, bytes))
     }
+}
+
+/// Caps the time, so that sums of such times cannot overflow.
+pub fn bounded_duration(seconds: f64) -> Duration {
+    Duration::from_nanos((seconds.min(1e9) * 1e9) as u64)
 }

@@ -1,4 +1,4 @@
-//! The nodes, tried for real: a master with no work starts its workers as for a job, and sees who joins.
+//! Tries the nodes: a master with no work starts its workers as it would for a job, and sees which of them join.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -7,16 +7,14 @@ use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use marla_common::options::{Quorum, Rules, RunOptions};
-use marla_common::stage::Stage;
 use marla_common::text::{OsText, size};
 use marla_common::wire::Hello;
 use marla_common::{Epoch, Error, Result, Unit, lock};
-use marla_job_traits::{Plan, PlanContext, Step};
+use marla_job_traits::{Execute, JobKind, Plan, PlanContext, Prepared, StageContext, Staged, Step, Supports};
 use marla_launch::{Launch, Workers};
 use marla_master::{Job, Master, Opened};
 use marla_storage::job_dir::JobDir;
-use marla_storage::piece::Pieces;
-use marla_storage::spec::{JobSpec, Output};
+use marla_storage::spec::{JobOptions, Output};
 
 use crate::commands::{block_on, signals};
 use crate::console;
@@ -27,21 +25,33 @@ use crate::run_options::EVERY_INTERFACE;
 /// Waits for more nodes than can come, and so is never asked for a stage.
 struct NoWork;
 
+impl JobKind for NoWork {
+    type Options = JobOptions;
+    type Stage = ();
+
+    fn name(&self) -> &'static str {
+        "doctor"
+    }
+
+    fn supports(&self) -> Supports {
+        Supports { planning_by_nodes: true, ..Supports::default() }
+    }
+
+    fn executor(&self, _: JobOptions, (): (), _: StageContext) -> Result<Box<dyn Execute>> {
+        Err(Error::failed("marla doctor has no work to run"))
+    }
+}
+
 impl Plan for NoWork {
-    fn next(&self, _: &PlanContext) -> Result<Step> {
+    type Stage = ();
+    type End = Staged;
+
+    fn next(&self, _: &PlanContext) -> Result<Step<()>> {
         Err(Error::failed("marla doctor has no work to give out"))
     }
 
-    fn is_sound(&self, _: &PlanContext, _: &Stage, _: Unit, _: &Pieces) -> bool {
-        false
-    }
-
-    fn describe(&self, stage: &Stage, _: Unit) -> String {
-        stage.name.clone()
-    }
-
-    fn needs_nodes(&self) -> bool {
-        true
+    fn describe(&self, (): &(), _: Unit) -> String {
+        self.name().into()
     }
 }
 
@@ -51,21 +61,15 @@ pub fn examine(
     listen: Option<SocketAddr>,
     patience: Duration,
 ) -> Result<Vec<Error>, Failure> {
+    let output = Output { path: OsText::new(trial.join("out")), is_folder: false };
     let job = Job {
-        spec: JobSpec::new(
-            "doctor",
-            Vec::new(),
-            &(),
-            Output { path: OsText::new(trial.join("out")), is_folder: false },
-        ),
+        prepared: Prepared::new(&NoWork, NoWork.spec(&JobOptions::default(), Vec::new(), output), NoWork),
         options: RunOptions {
             rules: Rules { quorum: Quorum::AtLeast(u32::MAX), wait: None, ..Rules::default() },
             listen: listen.or((!workers.are_local()).then_some(EVERY_INTERFACE)),
             ..RunOptions::default()
         },
         dir: JobDir::at(trial.join("job")),
-        plan: Box::new(NoWork),
-        roots: Default::default(),
         command: String::new(),
     };
     let (names, heard) = (workers.names(), Arc::new(Mutex::new(Vec::new())));
@@ -83,7 +87,7 @@ pub fn examine(
     Ok(problems)
 }
 
-/// Who joined, and what stopped the launcher if anything did.
+/// Returns the workers that joined, and the error that stopped the launcher, if any did.
 async fn gather(
     job: Job,
     workers: Workers,
@@ -147,7 +151,8 @@ fn show(hellos: &[Hello]) {
     console::print(&format!("these see the folder and reach the master:\n{}", table.trim_fmt()));
 }
 
-/// From what the node's worker said, if it got so far, or else its launcher.
+/// The problem with a node that did not join. The cause comes from its worker's messages if it started, and otherwise
+/// from its launcher's.
 fn absence(name: &str, heard: &[String]) -> Error {
     let last = |start: String| heard.iter().rev().find_map(|line| line.strip_prefix(&start));
     let cause = last(format!("{name}: error: ")).or_else(|| last(format!("{name}: ")));

@@ -1,4 +1,4 @@
-//! `marla run`'s own grammar, as sweep files are checked against it.
+//! Checks sweep files against the grammar of `marla run`, so that a key means exactly what its flag does.
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ use marla_storage::machine;
 
 use crate::cli::Cli;
 use crate::config;
-use crate::run_options::{RunArgs, Traits};
+use crate::run_options::{RunArgs, Tolerance};
 
 pub struct Grammar {
     marla: std::cell::RefCell<clap::Command>,
@@ -24,7 +24,7 @@ pub struct Grammar {
     run_options: clap::Command,
 }
 
-/// clap's first paragraph, as one line.
+/// Turns the first paragraph of clap's error into an error of one line.
 fn refusal(error: clap::Error) -> Error {
     let text = error.to_string();
     let words =
@@ -76,7 +76,9 @@ impl CommandLine for Grammar {
     }
 
     fn resolve(&self, job: &str, flags: &[String]) -> Result<RunOptions> {
-        self.run_args(flags)?.resolve(Traits::of(job)).map(|(options, _)| options)
+        self.run_args(flags)?
+            .resolve(crate::jobs::supports(job), Tolerance::default())
+            .map(|(options, _)| options)
     }
 
     fn check(&self, arguments: &[String]) -> Result<()> {
@@ -94,7 +96,7 @@ impl CommandLine for Grammar {
                     programs.add_shell_command(flag, &OsText::new(value))?
                 }
                 "--placeholder" => placeholder = Some(OsText::new(value)),
-                // Such as a job's side file.
+                // Any other option of the job may name a file that it reads.
                 _ if !self.is_run_option(flag) => data.push(PathBuf::from(value)),
                 _ => {}
             }

@@ -14,8 +14,10 @@ const STACK: Label = 3;
 
 pub fn matmul(a: &Array, b: &Array) -> Result<Planned> {
     if let Some(Array { name, .. }) = [a, b].into_iter().find(|array| array.header.shape.is_empty()) {
-        return Err(Error::invalid(format!("{name} holds a single number, and matmul needs at least a vector"))
-            .hint("reshape it to (1,) or (1, 1)"));
+        return Err(Error::invalid(format!(
+            "{name} holds a single number, and matmul needs at least a vector"
+        ))
+        .hint("reshape it to (1,) or (1, 1)"));
     }
     let mismatch = |why: String| Error::invalid(format!("cannot multiply {a} by {b}: {why}"));
     let (left, right) = (&a.header.shape[..], &b.header.shape[..]);

@@ -15,12 +15,14 @@ pub struct Pair {
 pub fn cheapest(contraction: &Contraction, terms: &[Vec<Label>]) -> Vec<Pair> {
     // A set of terms is a bit mask.
     let all = (1 << terms.len()) - 1;
-    let is_in = |set: usize, label| (0..terms.len()).any(|it| set >> it & 1 == 1 && terms[it].contains(label));
+    let is_in =
+        |set: usize, label| (0..terms.len()).any(|it| set >> it & 1 == 1 && terms[it].contains(label));
     let mut labels = terms.concat();
     labels.sort_unstable();
     labels.dedup();
-    let is_kept =
-        |set: usize, label| is_in(set, label) && (is_in(all ^ set, label) || contraction.output.contains(label));
+    let is_kept = |set: usize, label| {
+        is_in(set, label) && (is_in(all ^ set, label) || contraction.output.contains(label))
+    };
     let kept: Vec<Vec<Label>> =
         (0..=all).map(|set| labels.iter().filter(|label| is_kept(set, label)).copied().collect()).collect();
 
@@ -46,7 +48,12 @@ pub fn cheapest(contraction: &Contraction, terms: &[Vec<Label>]) -> Vec<Pair> {
 }
 
 /// Adds the multiplications that give the product of `set`, and returns its number.
-fn unfold(set: usize, last: &impl Fn(usize) -> (usize, Vec<Label>), terms: usize, pairs: &mut Vec<Pair>) -> usize {
+fn unfold(
+    set: usize,
+    last: &impl Fn(usize) -> (usize, Vec<Label>),
+    terms: usize,
+    pairs: &mut Vec<Pair>,
+) -> usize {
     if set.is_power_of_two() {
         return set.trailing_zeros() as usize;
     }

@@ -34,8 +34,11 @@ impl Planned {
         let sizes = shape.iter().map(|&size| size.max(1)).chain([dtype.size() as u64]);
         match npy::product(sizes) {
             Some(..=LARGEST_RESULT_BYTES) => Ok(Self { formula, dtype, shape }),
-            _ => Err(Error::invalid(format!("the result, of shape {}, would fit on no disk", shape_text(&shape)))
-                .hint("check the shapes")),
+            _ => Err(Error::invalid(format!(
+                "the result, of shape {}, would fit on no disk",
+                shape_text(&shape)
+            ))
+            .hint("check the shapes")),
         }
     }
 
@@ -93,8 +96,9 @@ fn fixed_roles<'a>(
 ) -> (&'a Term, &'a Term, Roles) {
     let roles = |a: &Term, b: &Term| {
         let mut stack = output.to_vec();
-        let mut last_that_lack =
-            |other: &Term| stack.split_off(stack.iter().rposition(|&it| other.has(it)).map_or(0, |it| it + 1));
+        let mut last_that_lack = |other: &Term| {
+            stack.split_off(stack.iter().rposition(|&it| other.has(it)).map_or(0, |it| it + 1))
+        };
         let (columns, rows) = (last_that_lack(a), last_that_lack(b));
         Roles { stack, rows, columns, inner: free_roles(a, b, &contraction.output).inner }
     };
@@ -143,7 +147,10 @@ fn one_by_one(contraction: &Contraction, pairs: &[Pair]) -> Result<Vec<Planned>>
         if number + 1 == pairs.len() {
             let (a, b, fixed) = fixed_roles(contraction, [a, b], &contraction.output);
             let area = |roles: &Roles| {
-                [&roles.rows, &roles.columns].map(|it| contraction.size(it).min(LEAST_FAST_SIDE)).iter().product::<u64>()
+                [&roles.rows, &roles.columns]
+                    .map(|it| contraction.size(it).min(LEAST_FAST_SIDE))
+                    .iter()
+                    .product::<u64>()
             };
             if area(&fixed) >= area(&roles) {
                 rounds.push(as_output(contraction.formula(a, b, fixed))?);
@@ -167,7 +174,8 @@ fn copy(contraction: &Contraction, term: &Term) -> Formula {
         let (rows, columns) = contraction.output.split_at(rows);
         let mut run = 1;
         for label in term.labels.iter().rev() {
-            let (side, most) = if rows.contains(label) { (rows, COPIED_TILE[0]) } else { (columns, COPIED_TILE[1]) };
+            let (side, most) =
+                if rows.contains(label) { (rows, COPIED_TILE[0]) } else { (columns, COPIED_TILE[1]) };
             let faster = side.rsplit(|other| other == label).next().unwrap_or_default();
             let in_tile = (most / contraction.size(faster).max(1)).max(1).min(contraction.sizes[*label]);
             run *= in_tile;

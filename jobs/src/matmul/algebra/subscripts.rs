@@ -119,16 +119,18 @@ impl Subscripts {
         for (word, array) in self.operands.iter().zip(arrays) {
             let shape = &array.header.shape;
             let unnamed = shape.len().checked_sub(word.letters.len());
-            let unnamed = unnamed.filter(|&count| count == 0 || word.ellipsis.is_some()).ok_or_else(|| {
-                Error::invalid(format!("the subscripts `{word}` do not fit {array}"))
-                    .hint("give one letter for each axis, or `...` for those that have none")
-            })?;
+            let unnamed =
+                unnamed.filter(|&count| count == 0 || word.ellipsis.is_some()).ok_or_else(|| {
+                    Error::invalid(format!("the subscripts `{word}` do not fit {array}"))
+                        .hint("give one letter for each axis, or `...` for those that have none")
+                })?;
             sizes.resize(sizes.len().max(UNNAMED + unnamed), 1);
             let labels = word.labels(unnamed);
             for (&label, &size) in labels.iter().zip(shape).filter(|(_, size)| **size != 1) {
                 let first = sized_by.entry(label).or_insert(array);
                 if sizes[label] != 1 && sizes[label] != size {
-                    let name = if label < UNNAMED { char::from(label as u8).into() } else { "...".to_owned() };
+                    let name =
+                        if label < UNNAMED { char::from(label as u8).into() } else { "...".to_owned() };
                     let why = format!("`{name}` is {} in {first}, but {size} in {array}", sizes[label]);
                     return Err(Error::invalid(why).hint("axes with the same subscript must be equal, or 1"));
                 }

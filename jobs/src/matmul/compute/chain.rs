@@ -70,7 +70,8 @@ pub fn multiply<T: Number>(
     while !rows.is_empty() {
         let first = rows.start / height;
         let most = fitting.min(rows.end.div_ceil(height) - first);
-        let batch = Batch { first, count: views().map(|view| view.stack.run_from(first)).fold(most, u64::min) };
+        let batch =
+            Batch { first, count: views().map(|view| view.stack.run_from(first)).fold(most, u64::min) };
         let end = rows.end.min((first + batch.count) * height);
         for (number, Link { factors, whole_rows }) in links.iter().enumerate() {
             let (earlier, own) = tools.split_at_mut(number);
@@ -105,9 +106,16 @@ fn multiply_rows<T: Number>(
 ) {
     while !rows.is_empty() {
         let (matrix, within) = (rows.start / m, rows.start % m);
-        let (count, height) =
-            if within == 0 && rows.len() >= m { (rows.len() / m, m) } else { (1, rows.len().min(m - within)) };
-        let a = if a.len() == m * k { &a[within * k..][..height * k] } else { &a[rows.start * k..][..count * height * k] };
+        let (count, height) = if within == 0 && rows.len() >= m {
+            (rows.len() / m, m)
+        } else {
+            (1, rows.len().min(m - within))
+        };
+        let a = if a.len() == m * k {
+            &a[within * k..][..height * k]
+        } else {
+            &a[rows.start * k..][..count * height * k]
+        };
         let b = if b.len() == k * n { b } else { &b[matrix * k * n..][..count * k * n] };
         let part = c.split_off_mut(..count * height * n).unwrap_or_default();
         multiplier.multiply_stack(order, Shape { m: height, k, n }, a, b, part);

@@ -42,7 +42,8 @@ impl Blocking {
         let ((height, width), shape) = (product.computed_shape(), factors.shape());
         let (m, n, size) = (shape.m as u64, shape.n as u64, product.dtype.size() as u64);
         let is_shared = [n > width || factors.a.stack.repeats(), m > height || factors.b.stack.repeats()];
-        let bytes = budget.panel.min(if is_shared == [true; 2] { SHARED_PANEL_BYTES } else { OWN_PANEL_BYTES });
+        let bytes =
+            budget.panel.min(if is_shared == [true; 2] { SHARED_PANEL_BYTES } else { OWN_PANEL_BYTES });
         let least = order(product.dtype, shape).depth() as u64;
         let depth = (bytes / (height.min(m).max(width) * size) / least).max(1) * least;
         Self { depth, breadth: budget.panel / (depth.min(shape.k.max(1) as u64) * size), is_shared }
@@ -61,8 +62,10 @@ impl Blocking {
         };
         let down = cut_at_multiples(part.rows.clone(), factors.a.rows.size()).flat_map(evenly);
         let (across, inner) = (evenly(part.columns.clone()), cut_every(terms.clone(), self.depth));
-        down.flat_map(move |rows| across.clone().map(move |columns| Rectangle { rows: rows.clone(), columns }))
-            .flat_map(move |block| inner.clone().map(move |inner| (block.clone(), inner)))
+        down.flat_map(move |rows| {
+            across.clone().map(move |columns| Rectangle { rows: rows.clone(), columns })
+        })
+        .flat_map(move |block| inner.clone().map(move |inner| (block.clone(), inner)))
     }
 }
 
@@ -126,7 +129,11 @@ impl PanelReader<'_> {
         Ok(())
     }
 
-    fn with_panels<T: Number>(&mut self, panels: &[Panel; 2], visit: impl FnOnce([Strided<'_, T>; 2])) -> Result<()> {
+    fn with_panels<T: Number>(
+        &mut self,
+        panels: &[Panel; 2],
+        visit: impl FnOnce([Strided<'_, T>; 2]),
+    ) -> Result<()> {
         let last = usize::from(panels[0].stored != panels[1].stored);
         let mut shared = [None, None];
         for side in 0..=last {

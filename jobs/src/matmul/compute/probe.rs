@@ -44,7 +44,8 @@ pub fn doubtful_rows<T: Number>(
         let (vector, result) = (Strided::by_rows(vector, 1), StridedMut::by_rows(result, 1));
         multiplier.multiply(Order::of::<T>(shape), shape, matrix, vector, result, accumulate);
     };
-    let (mut found, mut expected, mut bx) = (vec![T::zeroed(); height], vec![T::zeroed(); height], Vec::new());
+    let (mut found, mut expected, mut bx) =
+        (vec![T::zeroed(); height], vec![T::zeroed(); height], Vec::new());
     times(Strided::by_rows(c, width), &x, &mut found, false);
     reader.for_each_step(part, terms, |Step { shape, a, b, row, column, .. }| {
         bx.resize(shape.k, T::zeroed());

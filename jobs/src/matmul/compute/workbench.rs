@@ -56,12 +56,23 @@ impl Workbench<'_> {
     }
 
     /// Fills `numbers` with a rectangle of the result, summed over these terms. Only a large product may leave some out.
-    pub fn compute<T: Number>(&mut self, part: &Rectangle, terms: &Range<u64>, numbers: &mut [T]) -> Result<()> {
+    pub fn compute<T: Number>(
+        &mut self,
+        part: &Rectangle,
+        terms: &Range<u64>,
+        numbers: &mut [T],
+    ) -> Result<()> {
         (self.ensure_wanted)()?;
         match &self.product.formula {
             Formula::Chain(links) => {
                 let Tools { multiplier, links: tools, converter, .. } = self.tools;
-                chain::multiply(links, self.sources, (multiplier, tools, converter), part.rows.clone(), numbers)?;
+                chain::multiply(
+                    links,
+                    self.sources,
+                    (multiplier, tools, converter),
+                    part.rows.clone(),
+                    numbers,
+                )?;
             }
             Formula::Large(factors) => {
                 let (reader, multiplier) = self.for_panels(factors);
@@ -69,7 +80,8 @@ impl Workbench<'_> {
             }
             Formula::Copy(view) => {
                 let (source, one) = (&self.sources.get(view.origin)?, Extent { size: 1, from: 0, to: 0 });
-                Gather { source, view, converter: &mut self.tools.converter, may_map: false }.read(0, one, part, numbers)?;
+                Gather { source, view, converter: &mut self.tools.converter, may_map: false }
+                    .read(0, one, part, numbers)?;
             }
         }
         self.ensure_inputs_are_unchanged()

@@ -45,8 +45,9 @@ impl Curve {
 
     /// How far along and across a cell is, if it lies in the rectangle.
     fn place_of(&self, cell: Point) -> Option<Point> {
-        let [along, across] = [self.along, self.across]
-            .map(|direction| (cell[0] - self.start[0]) * direction[0] + (cell[1] - self.start[1]) * direction[1]);
+        let [along, across] = [self.along, self.across].map(|direction| {
+            (cell[0] - self.start[0]) * direction[0] + (cell[1] - self.start[1]) * direction[1]
+        });
         ((0..self.length).contains(&along) && (0..self.breadth).contains(&across)).then_some([along, across])
     }
 

@@ -24,11 +24,16 @@ pub struct Spans {
 impl Spans {
     /// Units of exactly this many bytes, whose patches have all of their rows.
     pub fn even(file_size: u64, bytes: u64, patch_columns: u64) -> Self {
-        Self { units: file_size.div_ceil(bytes), bytes, patch_rows: u64::MAX, patch_columns: patch_columns.max(1) }
+        Self {
+            units: file_size.div_ceil(bytes),
+            bytes,
+            patch_rows: u64::MAX,
+            patch_columns: patch_columns.max(1),
+        }
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Layout {
     pub data_offset: u64,
     pub element_size: u64,
@@ -65,7 +70,11 @@ impl Layout {
     pub fn own_rows(&self, unit: Unit, columns: &Range<u64>) -> Range<u64> {
         let (elements, width) = (self.elements(unit), self.columns.max(1));
         let first = (elements.start + width - columns.end) / width;
-        first..if elements.is_empty() { first } else { elements.end.saturating_sub(columns.start).div_ceil(width) }
+        first..if elements.is_empty() {
+            first
+        } else {
+            elements.end.saturating_sub(columns.start).div_ceil(width)
+        }
     }
 
     /// Rectangles that cover the unit. Each is whole patches, and as many as fit in `most_elements`, but at least one.
@@ -84,13 +93,18 @@ impl Layout {
 
     /// The unit's bytes within one of its slabs: where each stretch lies in the file, and where among the slab's bytes.
     /// A patch of whole rows is one stretch; any other has one for each row.
-    pub fn stretches(&self, unit: Unit, slab: &Rectangle) -> impl Iterator<Item = (u64, Range<usize>)> + use<> {
+    pub fn stretches(
+        &self,
+        unit: Unit,
+        slab: &Rectangle,
+    ) -> impl Iterator<Item = (u64, Range<usize>)> + use<> {
         let (Self { data_offset, element_size: size, columns, .. }, own) = (*self, self.elements(unit));
         let (top, left, width) = (slab.rows.start, slab.columns.start, slab.width() as u64);
         let height = if width == columns { self.spans.patch_rows } else { 1 };
         cut_at_multiples(slab.rows.clone(), height).map(move |rows| {
             let corner = rows.start * columns + left;
-            let (start, end) = (corner.max(own.start), (corner + (rows.end - rows.start) * width).min(own.end));
+            let (start, end) =
+                (corner.max(own.start), (corner + (rows.end - rows.start) * width).min(own.end));
             let within = |element: u64| (((rows.start - top) * width + element - corner) * size) as usize;
             (data_offset + start * size, within(start)..within(end))
         })

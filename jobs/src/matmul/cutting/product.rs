@@ -79,7 +79,8 @@ fn rows_in_place(formula: &Formula, tiling: &Tiling, layout: &Layout) -> Option<
     // Whole rows need all of the right side. With few terms, that is less to move than tiles and their assembly.
     let is_shallow = matches!(formula, Formula::Large(_)) && formula.terms() <= 2 * rows.min(formula.rows());
     let has_own_blocks = rows * layout.row_bytes() >= BLOCK || tiling.units() == 1;
-    (tiling.parts() == 1 && (tiling.width() == layout.columns || is_shallow) && has_own_blocks).then_some(rows)
+    (tiling.parts() == 1 && (tiling.width() == layout.columns || is_shallow) && has_own_blocks)
+        .then_some(rows)
 }
 
 /// Units of about this many rows.
@@ -91,7 +92,12 @@ fn spans(layout: &Layout, rows: u64, patch_rows: u64) -> Spans {
         units -= 1;
     }
     let widest = (PATCH_BYTES / (patch_rows.min(layout.rows) * layout.element_size)).max(1);
-    Spans { units, bytes, patch_rows, patch_columns: layout.columns.div_ceil(layout.columns.div_ceil(widest)) }
+    Spans {
+        units,
+        bytes,
+        patch_rows,
+        patch_columns: layout.columns.div_ceil(layout.columns.div_ceil(widest)),
+    }
 }
 
 fn computed_spans(layout: &Layout, rows: u64) -> Spans {

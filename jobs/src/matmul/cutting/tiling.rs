@@ -146,12 +146,16 @@ impl Tiling {
 
     fn tile(&self, sheet: u64, row: u64, column: u64) -> Rectangle {
         let (top, rows) = (sheet * self.down.size, self.down.stretch(row));
-        Rectangle { rows: top + rows.start..self.rows.min(top + rows.end), columns: self.across.stretch(column) }
+        Rectangle {
+            rows: top + rows.start..self.rows.min(top + rows.end),
+            columns: self.across.stretch(column),
+        }
     }
 
     /// The unit's tile, and its part of the inner index.
     pub fn unit(&self, unit: Unit) -> (Rectangle, Range<u64>) {
-        let (layer, (row, column)) = (unit / self.tiles_in_sheet(), self.curve().cell(unit % self.tiles_in_sheet()));
+        let (layer, (row, column)) =
+            (unit / self.tiles_in_sheet(), self.curve().cell(unit % self.tiles_in_sheet()));
         let (sheet, part) = (layer / self.parts(), layer % self.parts());
         (self.tile(sheet, row, column), part * self.depth..self.terms.min((part + 1) * self.depth))
     }
@@ -163,7 +167,8 @@ impl Tiling {
             let top = sheet * self.down.size;
             for (row, rows) in self.down.meeting(rows.start - top..rows.end - top) {
                 for (column, columns) in self.across.meeting(rectangle.columns.clone()) {
-                    let (layers, number) = (sheet * self.parts()..(sheet + 1) * self.parts(), self.curve().number(row, column));
+                    let (layers, number) =
+                        (sheet * self.parts()..(sheet + 1) * self.parts(), self.curve().number(row, column));
                     overlaps.push(Overlap {
                         units: layers.map(|layer| layer * self.tiles_in_sheet() + number).collect(),
                         tile: self.tile(sheet, row, column),

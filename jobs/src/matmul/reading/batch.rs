@@ -43,7 +43,13 @@ pub struct BatchReader {
 
 impl BatchReader {
     /// The batch's different matrices, each row after row.
-    pub fn read<T: Number>(&mut self, source: &Source, view: &View, batch: Batch, converter: &mut Converter) -> Result<&[T]> {
+    pub fn read<T: Number>(
+        &mut self,
+        source: &Source,
+        view: &View,
+        batch: Batch,
+        converter: &mut Converter,
+    ) -> Result<&[T]> {
         let whole = Rectangle { rows: 0..view.rows.size(), columns: 0..view.columns.size() };
         let (count, each, size) = (batch.count_in(view), whole.area() as u64, size_of::<T>() as u64);
         if each == 0 {
@@ -68,7 +74,12 @@ impl BatchReader {
                 self.held = None;
                 let numbers = self.numbers.room::<T>((count * each) as usize)?;
                 let matrices = Extent { size: count, from: step, to: each };
-                Gather { source, view, converter, may_map: true }.read(batch.first, matrices, &whole, numbers)?;
+                Gather { source, view, converter, may_map: true }.read(
+                    batch.first,
+                    matrices,
+                    &whole,
+                    numbers,
+                )?;
                 self.held = Some(Held { view: view.clone(), dtype: T::DTYPE, start, count });
                 0
             }

@@ -38,7 +38,9 @@ pub fn boxes(view: &View, matrices: Extent, part: &Rectangle) -> Vec<(u64, usize
             let mut extents: Vec<Extent> = Vec::new();
             for outer in unmerged.into_iter().filter(|extent| extent.size > 1) {
                 match extents.last_mut() {
-                    Some(inner) if (outer.from, outer.to) == (inner.from * inner.size, inner.to * inner.size) => {
+                    Some(inner)
+                        if (outer.from, outer.to) == (inner.from * inner.size, inner.to * inner.size) =>
+                    {
                         inner.size *= outer.size;
                     }
                     _ => extents.push(outer),
@@ -58,15 +60,21 @@ fn reach(extents: &[Extent]) -> u64 {
 
 impl Gather<'_> {
     /// Fills `numbers` with the same rectangle of several matrices, from the one numbered `first`.
-    pub fn read<T: Number>(&mut self, first: u64, matrices: Extent, part: &Rectangle, numbers: &mut [T]) -> Result<()> {
+    pub fn read<T: Number>(
+        &mut self,
+        first: u64,
+        matrices: Extent,
+        part: &Rectangle,
+        numbers: &mut [T],
+    ) -> Result<()> {
         if let Source::Ones = self.source {
             numbers.fill(T::narrow(Complex::new(1.0, 0.0)));
             return Ok(());
         }
         let start = self.view.stack.offset(first);
-        boxes(self.view, matrices, part)
-            .into_iter()
-            .try_for_each(|(from, to, mut extents)| self.read_box(start + from, &mut extents, &mut numbers[to..]))
+        boxes(self.view, matrices, part).into_iter().try_for_each(|(from, to, mut extents)| {
+            self.read_box(start + from, &mut extents, &mut numbers[to..])
+        })
     }
 
     /// Halves the box along its widest axis until one read covers it without much waste.
@@ -74,10 +82,13 @@ impl Gather<'_> {
         let (dtype, size) = (self.view.dtype, self.view.dtype.size() as u64);
         let (offset, span) = (self.view.data_offset + first * size, (reach(extents) + 1) * size);
         let is_as_stored = dtype == T::DTYPE && extents.first().is_none_or(|it| (it.from, it.to) == (1, 1));
-        let Some((&widest, inner)) = extents.split_last().filter(|(_, inner)| !is_as_stored || !inner.is_empty())
+        let Some((&widest, inner)) =
+            extents.split_last().filter(|(_, inner)| !is_as_stored || !inner.is_empty())
         else {
             if is_as_stored {
-                return self.source.read(bytemuck::cast_slice_mut(&mut numbers[..(span / size) as usize]), offset);
+                return self
+                    .source
+                    .read(bytemuck::cast_slice_mut(&mut numbers[..(span / size) as usize]), offset);
             }
             return self.read_span(offset, span, extents, numbers);
         };
@@ -96,7 +107,13 @@ impl Gather<'_> {
         Ok(())
     }
 
-    fn read_span<T: Number>(&mut self, offset: u64, span: u64, extents: &[Extent], numbers: &mut [T]) -> Result<()> {
+    fn read_span<T: Number>(
+        &mut self,
+        offset: u64,
+        span: u64,
+        extents: &[Extent],
+        numbers: &mut [T],
+    ) -> Result<()> {
         let (Converter { kernel, raw }, dtype) = (&mut *self.converter, self.view.dtype);
         match self.may_map.then(|| self.source.window(offset..offset + span)).flatten() {
             Some((window, bytes)) => copy_stored(*kernel, paged_in(&window[bytes]), dtype, extents, numbers),
@@ -134,10 +151,12 @@ pub fn copy_box<T: Number>(kernel: Kernel, from: &[T], extents: &[Extent], to: &
         (1, 1, _) => for_each_place(&outer, 0, 0, &mut |source, target| {
             to[target..][..count].copy_from_slice(&from[source..][..count]);
         }),
-        (_, 1, [across @ Extent { from: 1, .. }, rest @ ..]) => for_each_place(rest, 0, 0, &mut |source, target| {
-            let (columns, to_stride) = (across.size as usize, across.to as usize);
-            transpose(kernel, count, columns, &from[source..], from_step, &mut to[target..], to_stride);
-        }),
+        (_, 1, [across @ Extent { from: 1, .. }, rest @ ..]) => {
+            for_each_place(rest, 0, 0, &mut |source, target| {
+                let (columns, to_stride) = (across.size as usize, across.to as usize);
+                transpose(kernel, count, columns, &from[source..], from_step, &mut to[target..], to_stride);
+            })
+        }
         _ => for_each_place(&outer, 0, 0, &mut |source, target| {
             (0..count).for_each(|step| to[target + step * to_step] = from[source + step * from_step]);
         }),

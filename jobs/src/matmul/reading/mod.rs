@@ -8,8 +8,8 @@ mod source;
 
 pub use batch::{Batch, BatchReader};
 pub use gather::{Converter, Gather, boxes, copy_box};
-pub use panels::{Panel, SharedPanels};
 #[cfg(test)]
 pub use panels::Stored;
+pub use panels::{Panel, SharedPanels};
 pub use recent::Recent;
-pub use source::{Source, Sources};
+pub use source::Sources;

@@ -47,7 +47,12 @@ impl Panel {
         self.stored == other.stored && self.is_transposed != other.is_transposed
     }
 
-    pub fn read<T: Number>(&self, source: &Source, buffer: &mut Buffer, converter: &mut Converter) -> Result<()> {
+    pub fn read<T: Number>(
+        &self,
+        source: &Source,
+        buffer: &mut Buffer,
+        converter: &mut Converter,
+    ) -> Result<()> {
         let Stored { view, part, .. } = &self.stored;
         let (one, numbers) = (Extent { size: 1, from: 0, to: 0 }, buffer.room::<T>(part.area())?);
         Gather { source, view, converter, may_map: false }.read(0, one, part, numbers)
@@ -72,7 +77,12 @@ impl SharedPanels {
         Self(Mutex::new(Recent::new(bytes)))
     }
 
-    pub fn read<T: Number>(&self, panel: &Panel, source: &Source, converter: &mut Converter) -> Result<Arc<Buffer>> {
+    pub fn read<T: Number>(
+        &self,
+        panel: &Panel,
+        source: &Source,
+        converter: &mut Converter,
+    ) -> Result<Arc<Buffer>> {
         let mut recent = lock(&self.0);
         let known = recent.get(&panel.stored);
         let slot = known.clone().unwrap_or_default();
@@ -82,10 +92,15 @@ impl SharedPanels {
         };
         drop(recent);
         // Memory that is already paged in is much faster to fill than new memory.
-        let fits = |buffer: &Buffer| (panel.bytes()..=panel.bytes() + panel.bytes() / 8).contains(&buffer.capacity());
+        let fits = |buffer: &Buffer| {
+            (panel.bytes()..=panel.bytes() + panel.bytes() / 8).contains(&buffer.capacity())
+        };
         let unused = |slot: Slot| Arc::into_inner(Arc::into_inner(slot)?.into_inner()?.ok()?);
         let mut buffer = dropped.into_iter().filter_map(unused).find(fits).unwrap_or_default();
-        let fill = || slot.get_or_init(|| panel.read::<T>(source, &mut buffer, converter).map(|()| buffer.into())).clone();
+        let fill = || {
+            slot.get_or_init(|| panel.read::<T>(source, &mut buffer, converter).map(|()| buffer.into()))
+                .clone()
+        };
         let filled = if known.is_some() { timing::reading(0, fill) } else { fill() };
         filled.inspect_err(|_| drop(lock(&self.0).remove(&panel.stored)))
     }

@@ -91,8 +91,9 @@ impl Source {
         }
         // SAFETY: the bytes are only read as plain numbers, so a writer elsewhere can cause nothing worse
         // than a wrong result, and that is discarded because the file's stamp is checked before any write.
-        let window =
-            unsafe { MmapOptions::new().offset(start).len((end - start) as usize).map(&*input.file().handle()) };
+        let window = unsafe {
+            MmapOptions::new().offset(start).len((end - start) as usize).map(&*input.file().handle())
+        };
         let window = Arc::new(window.ok()?);
         let oldest = (windows.len() >= 2).then(|| windows.remove(0));
         windows.push((number, window.clone()));

@@ -124,7 +124,9 @@ impl Cluster {
     }
 
     fn steps(&self, unit: Unit) -> VecDeque<Doing> {
-        let Product { formula: Formula::Large(factors), tiling: Some(tiling), layout, dtype, .. } = &self.product else {
+        let Product { formula: Formula::Large(factors), tiling: Some(tiling), layout, dtype, .. } =
+            &self.product
+        else {
             panic!("the product has no tiles")
         };
         if self.stage == 1 {
@@ -133,7 +135,8 @@ impl Cluster {
             let overlaps = layout.slabs(unit, 1).flat_map(|slab| tiling.overlaps(&slab));
             let blocks = overlaps.filter_map(|overlap| {
                 let own = layout.own_rows(unit, &overlap.shared.columns);
-                (own.start < overlap.shared.rows.end && overlap.shared.rows.start < own.end).then_some(overlap.tile)
+                (own.start < overlap.shared.rows.end && overlap.shared.rows.start < own.end)
+                    .then_some(overlap.tile)
             });
             let read = blocks.map(|tile| block_rows * tile.width() as u64 * layout.element_size).sum();
             return [Doing::Read(None, read), Doing::Write(length(&layout.bytes(unit)) as u64)].into();
@@ -141,10 +144,13 @@ impl Cluster {
         let ((tile, terms), budget) = (tiling.unit(unit), Budget::new(None, CORES));
         let bytes = tile.area() as u64 * layout.element_size;
         assert!(bytes <= budget.slab, "a core holds its whole tile");
-        let steps = Blocking::new(&self.product, factors, budget).blocks(factors, &tile, &terms).flat_map(|(block, inner)| {
-            let [a, b] = panels(factors, &block, &inner, *dtype).map(|it| Doing::Read(Some(it.stored.clone()), it.bytes() as u64));
-            [a, b, Doing::Multiply(2.0 * (block.area() * length(&inner)) as f64)]
-        });
+        let steps = Blocking::new(&self.product, factors, budget).blocks(factors, &tile, &terms).flat_map(
+            |(block, inner)| {
+                let [a, b] = panels(factors, &block, &inner, *dtype)
+                    .map(|it| Doing::Read(Some(it.stored.clone()), it.bytes() as u64));
+                [a, b, Doing::Multiply(2.0 * (block.area() * length(&inner)) as f64)]
+            },
+        );
         steps.chain([Doing::Write(bytes)]).collect()
     }
 
@@ -154,7 +160,8 @@ impl Cluster {
             *is_free = self.now.max(*is_free) + Duration::from_secs_f64(bytes as f64 / rate);
             *is_free
         };
-        queued(&mut self.server_is_free, FILE_SERVER).max(queued(&mut self.nodes[node as usize].link_is_free, LINK))
+        queued(&mut self.server_is_free, FILE_SERVER)
+            .max(queued(&mut self.nodes[node as usize].link_is_free, LINK))
     }
 
     fn go_on(&mut self, node: u32, slot: u32) {
@@ -163,7 +170,11 @@ impl Cluster {
             None => {
                 let Running { unit, since, .. } = core.take().unwrap();
                 self.busy_seconds += (self.now - since).as_secs_f64();
-                let outcome = UnitOutcome::Finished(Finished { unit, result: UnitResult::in_place(0), ..Finished::default() });
+                let outcome = UnitOutcome::Finished(Finished {
+                    unit,
+                    result: UnitResult::in_place(0),
+                    ..Finished::default()
+                });
                 return self.tell_worker(node, WorkerEvent::UnitEnded { slot: SlotId(slot), outcome });
             }
             Some(Doing::Multiply(operations)) => {
@@ -172,15 +183,17 @@ impl Cluster {
                 self.now + Duration::from_secs_f64(seconds)
             }
             Some(Doing::Write(bytes)) => self.transfer(node, bytes),
-            Some(Doing::Read(key, bytes)) => match key.as_ref().and_then(|key| self.nodes[node as usize].panels.get(key)) {
-                Some(arrival) => arrival.max(self.now),
-                None => {
-                    self.sent_bytes += bytes;
-                    let arrival = self.transfer(node, bytes);
-                    key.map(|key| self.nodes[node as usize].panels.insert(key, arrival, bytes));
-                    arrival
+            Some(Doing::Read(key, bytes)) => {
+                match key.as_ref().and_then(|key| self.nodes[node as usize].panels.get(key)) {
+                    Some(arrival) => arrival.max(self.now),
+                    None => {
+                        self.sent_bytes += bytes;
+                        let arrival = self.transfer(node, bytes);
+                        key.map(|key| self.nodes[node as usize].panels.insert(key, arrival, bytes));
+                        arrival
+                    }
                 }
-            },
+            }
         };
         self.alarms.push(Reverse((until, node, Some(slot))));
     }
@@ -194,7 +207,10 @@ impl Cluster {
         };
         let mut cluster = Self {
             product: product("<f8", &[SIDE, SIDE], &[SIDE, SIDE]),
-            scheduler: Scheduler::new(Rules { quorum: Quorum::AtLeast(NODES), speculate: true, ..Rules::default() }, Epoch(1)),
+            scheduler: Scheduler::new(
+                Rules { quorum: Quorum::AtLeast(NODES), speculate: true, ..Rules::default() },
+                Epoch(1),
+            ),
             nodes: (0..NODES).map(node).collect(),
             random: ChaCha8Rng::seed_from_u64(seed),
             now: Duration::ZERO,
@@ -206,7 +222,11 @@ impl Cluster {
             multiplying_seconds: 0.0,
         };
         for node in 0..NODES {
-            cluster.tell(Event::Named { name: format!("n{node}"), strikes: Default::default(), ranked: None });
+            cluster.tell(Event::Named {
+                name: format!("n{node}"),
+                strikes: Default::default(),
+                ranked: None,
+            });
             cluster.tell(Event::Joined { node: NodeId(node), slots: CORES, capacity: CORES.into() });
         }
         let mut heartbeat = Duration::ZERO;

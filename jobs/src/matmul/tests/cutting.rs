@@ -40,7 +40,8 @@ fn a_product_that_needs_no_pieces_is_written_in_place() {
 fn seeded_products() -> impl Iterator<Item = Product> {
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(1);
     (0..300).map(move |round| {
-        let [stack, m, k, n] = [1.0, 3.5, 5.5, 4.0].map(|most| 10f64.powf(random.random_range(0.0..most)) as u64);
+        let [stack, m, k, n] =
+            [1.0, 3.5, 5.5, 4.0].map(|most| 10f64.powf(random.random_range(0.0..most)) as u64);
         let b = if random.random() { vec![stack, k, n] } else { vec![k, n] };
         product(["<f4", "<f8", "<c16"][round % 3], &[stack, m, k], &b)
     })
@@ -52,8 +53,10 @@ fn units_write_every_byte_once_in_blocks_of_their_own_and_in_the_same_stretches_
         let mut next = layout.data_offset;
         for unit in 0..layout.spans.units {
             let stretches = |most_elements| {
-                let of_slabs = layout.slabs(unit, most_elements).flat_map(|slab| layout.stretches(unit, &slab));
-                let mut all: Vec<_> = of_slabs.map(|(offset, within)| (offset, within.len() as u64)).collect();
+                let of_slabs =
+                    layout.slabs(unit, most_elements).flat_map(|slab| layout.stretches(unit, &slab));
+                let mut all: Vec<_> =
+                    of_slabs.map(|(offset, within)| (offset, within.len() as u64)).collect();
                 all.sort_unstable();
                 all
             };
@@ -93,7 +96,8 @@ fn the_assembly_finds_every_term_of_every_element_in_the_unit_that_computed_it()
 #[test]
 fn a_chain_over_small_matrices_is_one_round_and_a_chain_over_large_ones_is_not() {
     let rounds = |subscripts, shapes: &[&[u64]]| {
-        let arrays: Vec<_> = shapes.iter().enumerate().map(|(input, shape)| array(input, "<f4", shape)).collect();
+        let arrays: Vec<_> =
+            shapes.iter().enumerate().map(|(input, shape)| array(input, "<f4", shape)).collect();
         let planned = einsum(&Subscripts::parse(subscripts, shapes.len()).unwrap(), &arrays).unwrap();
         let links = |formula| if let Formula::Chain(links) = formula { links.len() } else { 0 };
         planned.into_iter().map(|round| links(round.formula)).collect::<Vec<_>>()

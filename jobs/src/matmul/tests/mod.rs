@@ -14,7 +14,12 @@ use super::number::Dtype;
 
 fn array(input: usize, code: &str, shape: &[u64]) -> Array {
     let dtype = Dtype::parse(code).unwrap();
-    Array { input, name: String::new(), dtype, header: Header::new(code, dtype.size() as u64, shape.to_vec()) }
+    Array {
+        input,
+        name: String::new(),
+        dtype,
+        header: Header::new(code, dtype.size() as u64, shape.to_vec()),
+    }
 }
 
 fn product(code: &str, a: &[u64], b: &[u64]) -> Product {

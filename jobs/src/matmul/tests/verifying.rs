@@ -34,18 +34,26 @@ fn one_element_of_a_4096_square_product_that_is_off_by_a_hundredth_is_caught_100
     const SIDE: u64 = 4096;
     let (folder, mut random) = (tempfile::tempdir().unwrap(), ChaCha8Rng::seed_from_u64(6));
     let inputs = ["A", "B"].map(|name| {
-        let values: Vec<f32> = (&mut random).sample_iter(StandardNormal).take((SIDE * SIDE) as usize).collect();
+        let values: Vec<f32> =
+            (&mut random).sample_iter(StandardNormal).take((SIDE * SIDE) as usize).collect();
         let (path, header) = (folder.path().join(name), array(0, "<f4", &[SIDE, SIDE]).header.to_bytes());
         std::fs::write(&path, [&header, bytemuck::cast_slice(&values)].concat()).unwrap();
         InputFile::find(&path).unwrap()
     });
     let (product, budget) = (&product("<f4", &[SIDE, SIDE], &[SIDE, SIDE]), Budget::new(None, 1));
-    let sources = &Sources { inputs: inputs.into(), rounds: vec![], copies: None, may_map: false, open: Default::default() };
+    let sources = &Sources {
+        inputs: inputs.into(),
+        rounds: vec![],
+        copies: None,
+        may_map: false,
+        open: Default::default(),
+    };
     let (shared, mut tools) = (&SharedPanels::new(budget.shared), Tools::new(Kernel::best()));
     let tiling = product.tiling.as_ref().unwrap();
     let (tile, terms) = tiling.unit(0);
     let mut right = vec![0f32; tile.area()];
-    let mut bench = Workbench { product, sources, shared, budget, tools: &mut tools, ensure_wanted: &|| Ok(()) };
+    let mut bench =
+        Workbench { product, sources, shared, budget, tools: &mut tools, ensure_wanted: &|| Ok(()) };
     bench.compute(&tile, &terms, &mut right).unwrap();
     // Each alarm costs the time of computing again.
     assert!((0..10).all(|seed| bench.doubtful_rows(&tile, &terms, &right, seed).unwrap().is_empty()));
@@ -58,7 +66,15 @@ fn one_element_of_a_4096_square_product_that_is_off_by_a_hundredth_is_caught_100
         writer.write(bytemuck::cast_slice(values)).unwrap();
         let kept = KeptResult { attempt, result: writer.finish().unwrap().into() };
         let pieces = Arc::new(Pieces::new(StageIndex(0), folder.path(), Arc::new(vec![kept])));
-        let unit = UnitContext { unit: 0, task: TaskId(0), attempt, earlier_failures: 0, file, control: &Wanted, corrupts: false };
+        let unit = UnitContext {
+            unit: 0,
+            task: TaskId(0),
+            attempt,
+            earlier_failures: 0,
+            file,
+            control: &Wanted,
+            corrupts: false,
+        };
         let is_right = checker.is_right::<f32>(&unit, &TilePieces::new(pieces.clone()), &mut slabs).unwrap();
         pieces.release();
         is_right
