@@ -129,6 +129,8 @@ pub enum LogEvent {
         reused: u64,
         /// The first release did not log this.
         sized_by: Option<SizedBy>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_recheck: bool,
     },
     /// An open stage now has this many units and bytes.
     Grown {

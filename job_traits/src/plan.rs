@@ -38,8 +38,8 @@ pub struct PlanContext {
     pub nodes: Vec<PlannedNode>,
     /// Whether some unit may have had two writers at once, or may have one still.
     pub had_stragglers: bool,
-    /// Whether nodes with different instruction sets may have worked on the job.
-    pub mixed_kernels: bool,
+    /// Whether earlier masters have worked on the job.
+    pub resumed: bool,
 }
 
 impl PlanContext {

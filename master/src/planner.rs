@@ -37,7 +37,6 @@ pub struct Question {
     pub inputs_hash_before: Option<u64>,
     pub nodes: Vec<PlannedNode>,
     pub had_stragglers: bool,
-    pub mixed_kernels: bool,
 }
 
 pub enum Answer {
@@ -56,15 +55,7 @@ pub struct ReadyStage {
 
 impl Planner {
     pub fn answer(&self, question: Question) -> Result<Answer> {
-        let Question {
-            request,
-            finished,
-            released,
-            inputs_hash_before,
-            nodes,
-            had_stragglers,
-            mixed_kernels,
-        } = question;
+        let Question { request, finished, released, inputs_hash_before, nodes, had_stragglers } = question;
         let Self { job, store, .. } = self;
         let pieces = |(index, results)| Arc::new(Pieces::new(StageIndex(index), &store.scratch, results));
         let context = PlanContext {
@@ -75,9 +66,9 @@ impl Planner {
             options: job.options.clone(),
             epoch: store.epoch,
             nodes,
-            // An earlier master's workers are not known to have stopped, nor what they ran on.
+            // An earlier master's workers are not known to have stopped.
             had_stragglers: had_stragglers || self.resumed,
-            mixed_kernels: mixed_kernels || self.resumed,
+            resumed: self.resumed,
         };
         let (stage, detail) = match job.plan.clone().next_step(&context)? {
             Step::Run(stage, detail) => (stage, detail),

@@ -10,7 +10,6 @@ use marla_common::wire::Finished;
 use marla_common::{AttemptId, NodeId, StageIndex, Unit, UnitSet};
 use marla_dependencies::Moment;
 use marla_job_traits::AnyStage;
-use marla_report::Report;
 use marla_scheduler::{Event, PlanRequest, PlannedStage};
 use marla_storage::piece::Pieces;
 
@@ -99,7 +98,6 @@ impl State {
                 .map(planned)
                 .collect(),
             had_stragglers: self.scheduler.had_stragglers(),
-            mixed_kernels: self.fold.current().kernel == Report::MIXED_KERNELS,
         })
     }
 

@@ -47,6 +47,8 @@ pub struct Fold {
     report: Report,
     first_task: Option<f64>,
     stage: StageIndex,
+    /// The stages that no master can take from the journal.
+    rechecks: Vec<StageIndex>,
     rows: PagedList<AttemptRow>,
     /// For each running attempt, its index in `rows`.
     running: HashMap<AttemptId, usize>,
@@ -138,7 +140,9 @@ impl Fold {
                 self.report =
                     Report { version: Report::VERSION, job, policy, emulated: *emulated, faults, ..so_far };
             }
-            LogEvent::Planned { stage, name, units, bytes, finished, reused, sized_by } => {
+            LogEvent::Planned { stage, name, units, bytes, finished, reused, sized_by, is_recheck } => {
+                self.rechecks.retain(|other| other != stage);
+                self.rechecks.extend(is_recheck.then_some(*stage));
                 let sized_by = sized_by.unwrap_or_else(|| version_1::sized_by(&self.report.job, name));
                 if stage.index() == self.report.stages.len() {
                     self.report.stages.push(StageReport::default());
@@ -326,8 +330,9 @@ impl Fold {
         let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
         report.seconds = self.job_time(now);
         report.wait_seconds = self.first_task.unwrap_or(now);
-        let (reused, units) =
-            report.stages.iter().fold((0, 0), |(r, u), s| (r + s.reused_units, u + s.units));
+        let reusable =
+            (0..).zip(&report.stages).filter(|(index, _)| !self.rechecks.contains(&StageIndex(*index)));
+        let (reused, units) = reusable.fold((0, 0), |(r, u), (_, s)| (r + s.reused_units, u + s.units));
         report.reused_fraction = ratio(reused, units);
         let (mut moved, mut located) = (0, 0);
         for (node, load) in report.nodes.iter_mut().zip(&self.loads) {

@@ -56,7 +56,7 @@ pub struct Report {
 impl Report {
     pub const VERSION: u32 = 1;
     /// The `kernel` of a job whose nodes differ in theirs.
-    pub const MIXED_KERNELS: &str = "mixed";
+    const MIXED_KERNELS: &str = "mixed";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -165,7 +165,7 @@ pub struct PlanRequest {
     pub serial: u32,
 }
 
-/// The fields up to `sized_by` are those of the job's `Stage`. The rest is what the master has found out about it.
+/// The fields up to `is_recheck` are those of the job's `Stage`. The rest is what the master has found out about it.
 #[derive(Debug, Default)]
 pub struct PlannedStage {
     pub name: String,
@@ -178,6 +178,7 @@ pub struct PlannedStage {
     pub is_main: bool,
     pub is_open: bool,
     pub sized_by: SizedBy,
+    pub is_recheck: bool,
     /// What an earlier master's nodes finished.
     pub reused: Vec<(Unit, NodeId, KeptResult)>,
     /// Those of the reused units whose pieces have been released.
@@ -192,8 +193,19 @@ pub struct PlannedStage {
 
 impl From<Stage> for PlannedStage {
     fn from(stage: Stage) -> Self {
-        let Stage { name, units, bytes, role, reads, inputs_hash, may_skip, is_main, is_open, sized_by } =
-            stage;
+        let Stage {
+            name,
+            units,
+            bytes,
+            role,
+            reads,
+            inputs_hash,
+            may_skip,
+            is_main,
+            is_open,
+            sized_by,
+            is_recheck,
+        } = stage;
         Self {
             name,
             units,
@@ -205,6 +217,7 @@ impl From<Stage> for PlannedStage {
             is_main,
             is_open,
             sized_by,
+            is_recheck,
             ..Self::default()
         }
     }

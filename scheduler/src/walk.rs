@@ -37,7 +37,7 @@ impl Scheduler {
         let verdicts = self.tracker.on_replanned(index);
         self.carry_out(verdicts);
         self.stages.truncate(index.index());
-        let PlannedStage { units, bytes, sized_by, .. } = plan;
+        let PlannedStage { units, bytes, sized_by, is_recheck, .. } = plan;
         let (name, reused) = (plan.name.clone(), plan.reused.len() as u64);
         self.log(LogEvent::Planned {
             stage: index,
@@ -47,6 +47,7 @@ impl Scheduler {
             finished: reused,
             reused,
             sized_by: Some(sized_by),
+            is_recheck,
         });
         let deaths = std::mem::take(&mut plan.deaths);
         self.stages.push(StageState::new(plan, request.serial, &self.stages));

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use marla_jobs::matmul::{self, Matmul};
+use marla_jobs::matmul::Matmul;
 
 use super::entry::Entry;
 use crate::commands::run::run_job;
@@ -25,6 +25,6 @@ struct MatmulArgs {
 
 pub fn entry() -> Entry {
     Entry::under_run(Matmul, |MatmulArgs { a, b, output, run }| {
-        run_job(&Matmul, &run, Tolerance::default(), |_| matmul::prepare(&a, &b, output.resolve(&(&a, &b))?))
+        run_job(&Matmul, &run, Tolerance::default(), |_| Matmul::prepare(&a, &b, output.resolve(&(&a, &b))?))
     })
 }

@@ -27,6 +27,7 @@ macro_rules! table {
 // In the order of `marla run --help`. The jobs that are written on the public API follow them.
 table! {
     matmul,
+    einsum,
     stream,
     each,
     place,

@@ -78,7 +78,12 @@ fn a_crash_in_any_stage_of_a_chain_keeps_the_finished_work() {
 fn on_resume_the_workers_find_what_was_damaged_meanwhile_and_nobody_is_blamed() {
     let (sandbox, clean) = with_operands(CHAIN, [700, 600, 900]);
     let last_attempt = 2 * stages(&sandbox).len();
-    for (pattern, options) in [("staging-*/product-0", ""), ("staging-*/product-1", ""), ("attempts-*/*", ""), ("staging-*/*", "--verify")] {
+    for (pattern, options) in [
+        ("staging-*/product-0", ""),
+        ("staging-*/product-1", ""),
+        ("attempts-*/*", ""),
+        ("staging-*/*", "--verify"),
+    ] {
         crash(&sandbox, &format!("{CHAIN} --cores 1 --tasks 2 --fault master:crash@attempt={last_attempt}"));
         damage(&sandbox, pattern);
         // The assembly must read the pieces again for their damage to matter.

@@ -119,11 +119,14 @@ fn what_a_mended_fault_may_have_spoiled_is_redone_and_the_rest_is_kept() {
 
 #[test]
 fn a_large_product_that_the_first_release_left_half_done_keeps_its_finished_rows() {
-    let floats = |file: &[u8]| file[128..].as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect::<Vec<_>>();
+    let floats = |file: &[u8]| {
+        file[128..].as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect::<Vec<_>>()
+    };
     for options in ["", "--verify --workers 2"] {
         let sandbox = unpacked("bands-1");
         for (name, finished_bytes, bands) in [("narrow", 3 << 17, [3, 4]), ("wide", 130 << 16, [2, 3])] {
-            let staged = sandbox.read(sandbox.shell(&format!("ls .marla/{name}.npy/scratch-*/staging-1/output")).trim());
+            let staged = sandbox
+                .read(sandbox.shell(&format!("ls .marla/{name}.npy/scratch-*/staging-1/output")).trim());
             let job = format!("run matmul {name}-A.npy {name}-B.npy --report r.json {options} -o");
             sandbox.ok(&format!("{job} {name}.npy"));
             let (report, resumed) = (sandbox.json("r.json"), sandbox.read(&format!("{name}.npy")));
@@ -133,7 +136,10 @@ fn a_large_product_that_the_first_release_left_half_done_keeps_its_finished_rows
             // The old rows were summed in another order, so only the last bits may differ from a new product's.
             sandbox.ok(&format!("{job} {name}-new.npy"));
             let (resumed, new) = (floats(&resumed), floats(&sandbox.read(&format!("{name}-new.npy"))));
-            assert!(resumed.len() == new.len() && resumed.iter().zip(new).all(|(old, new)| (old / new - 1.0).abs() < 1e-5));
+            assert!(
+                resumed.len() == new.len()
+                    && resumed.iter().zip(new).all(|(old, new)| (old / new - 1.0).abs() < 1e-5)
+            );
         }
     }
 }

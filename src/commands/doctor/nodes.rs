@@ -79,11 +79,6 @@ pub fn examine(
     let mut problems: Vec<_> =
         names.iter().filter(is_absent).map(|name| absence(name, &lock(&heard))).collect();
     problems.extend(failure);
-    if hellos.iter().any(|hello| hello.kernel != hellos[0].kernel) {
-        console::print(
-            "note: the instruction sets differ, so the last bits of large products may depend on the node",
-        );
-    }
     Ok(problems)
 }
 
