@@ -10,6 +10,8 @@ use crate::matmul::view::{Extent, Rectangle, View, length};
 
 /// Reading through a gap of this many bytes is cheaper than another system call.
 const GAP: u64 = 4096;
+/// Runs of this many bytes are read one by one, straight into place, however small the gaps between them.
+const LONG_RUN: u64 = 1024;
 /// The most that one read for scattered elements takes in, and the most that is read ahead of need.
 pub const SPAN: u64 = 2 << 20;
 
@@ -93,9 +95,10 @@ impl Gather<'_> {
             return self.read_span(offset, span, extents, numbers);
         };
         let last = inner.len();
+        let has_long_runs = is_as_stored && inner[0].size * size >= LONG_RUN;
         if widest.size == 1 {
             return self.read_box(first, &mut extents[..last], numbers);
-        } else if span <= SPAN && widest.from.saturating_sub(reach(inner)) * size <= GAP {
+        } else if !has_long_runs && span <= SPAN && widest.from.saturating_sub(reach(inner)) * size <= GAP {
             return self.read_span(offset, span, extents, numbers);
         }
         let half = widest.size / 2;

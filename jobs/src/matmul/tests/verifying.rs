@@ -68,6 +68,7 @@ fn one_element_of_a_4096_square_product_that_is_off_by_a_hundredth_is_caught_100
         let pieces = Arc::new(Pieces::new(StageIndex(0), folder.path(), Arc::new(vec![kept])));
         let unit = UnitContext {
             unit: 0,
+            slot: &Default::default(),
             task: TaskId(0),
             attempt,
             earlier_failures: 0,
