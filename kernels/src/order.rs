@@ -48,7 +48,7 @@ impl Order {
         let longest_chain = match (m.min(n), m.max(n)) {
             (1, 1) => 8,
             (1, _) => 16,
-            (..=8, _) if m.saturating_mul(k).saturating_mul(n) <= 1 << 20 => 64,
+            (..=8, _) if m.saturating_mul(k).saturating_mul(n) <= 1 << 20 => 33,
             _ => usize::MAX,
         };
         let is_long = k.saturating_mul(parts) > longest_chain;

@@ -7,25 +7,28 @@ use crate::real::Real;
 use crate::vector::{DEPTH, Routine, Transpose, Vector, prefetch};
 
 /// The rows of a block lie far apart, where the processor does not look ahead by itself.
-const ROWS_AHEAD: usize = 4;
+const ROWS_AHEAD: usize = 8;
+/// Short rows are fetched at least this many numbers ahead.
+const LEAST_AHEAD: usize = 512;
 
 /// Copies `from` to panels of `width` real numbers, a whole number of vectors. The panels follow each other in
-/// `to`, and so do the rows of each. The rest of a row's last vector is filled with zeros.
+/// `to`, and so do the rows of each. The rest of a row's last vector is overwritten, and means nothing.
 ///
 /// ```text
-///   a b c d e                  a b    c d    e 0
-///   f g h i j   ─ width 2 ─▶   f g    h i    j 0
+///   a b c d e                  a b    c d    e .
+///   f g h i j   ─ width 2 ─▶   f g    h i    j .
 /// ```
 ///
 /// # Safety
 /// The CPU must have `V`'s instructions.
 pub unsafe fn pack<V: Vector>(from: Matrix<&[V::Real]>, to: &mut [V::Real], width: usize) {
     let columns = from.columns * from.parts;
+    const { assert!(V::LANES.is_multiple_of(V::Column::LANES)) };
     assert!(width.is_multiple_of(V::LANES) && to.len() >= columns.next_multiple_of(width) * from.rows);
-    let operands = Operands { from: from.data().as_ptr(), layout: *from, to: to.as_mut_ptr(), width };
+    let operands = Operands::new(from, to, width);
     if from.has_contiguous_rows() {
         // SAFETY: the caller vouches for the CPU, `Matrix` for `from`, and the assertion for `to`.
-        unsafe { V::run::<CopyRows>(&operands) };
+        unsafe { V::run::<CopyRows<1>>(&operands) };
         return;
     }
     let can_transpose = from.parts == 1 && from.has_contiguous_columns() && from.rows >= DEPTH;
@@ -46,18 +49,25 @@ pub unsafe fn pack<V: Vector>(from: Matrix<&[V::Real]>, to: &mut [V::Real], widt
 
 /// Like [`pack`] for a complex right-hand operand, each row of which is followed by that row times i. A real
 /// product with this matrix is the complex one.
-pub fn pack_expanded<V: Vector>(from: Matrix<&[V::Real]>, to: &mut [V::Real], width: usize) {
+///
+/// # Safety
+/// The CPU must have `V`'s instructions.
+pub unsafe fn pack_expanded<V: Vector>(from: Matrix<&[V::Real]>, to: &mut [V::Real], width: usize) {
+    assert!(from.parts == 2 && width.is_multiple_of(V::LANES));
+    assert!(to.len() >= (2 * from.columns).next_multiple_of(width) * 2 * from.rows);
+    if from.has_contiguous_rows() && V::LANES > 1 {
+        let operands = Operands::new(from, to, width);
+        // SAFETY: the caller vouches for the CPU, `Matrix` for `from`, and the assertions for `to`.
+        unsafe { V::run::<CopyRows<2>>(&operands) };
+        return;
+    }
     let panels = to.chunks_mut(2 * from.rows * width);
     for (columns, panel) in cut(from.columns, width / 2).zip(panels) {
         for (row, pair) in panel.chunks_exact_mut(2 * width).enumerate() {
             let source = &from.data()[from.offset(row, columns.start)..];
+            let starts = (0..columns.len()).map(|column| column * from.column_stride);
             let (same, turned) = pair.split_at_mut(width);
-            if from.has_contiguous_rows() {
-                expand_row(source.as_chunks().0[..columns.len()].iter().copied(), same, turned);
-            } else {
-                let starts = (0..columns.len()).map(|column| column * from.column_stride);
-                expand_row(starts.map(|at| [source[at], source[at + 1]]), same, turned);
-            }
+            expand_row(starts.map(|at| [source[at], source[at + 1]]), same, turned);
         }
     }
     pad::<V>(to, 2 * from.rows, 2 * from.columns, width);
@@ -86,35 +96,46 @@ fn pad<V: Vector>(to: &mut [V::Real], rows: usize, columns: usize, width: usize)
 /// `from` holds a matrix with this layout, and `to` has room for its panels.
 struct Operands<T> {
     from: *const T,
+    /// The end of the slice that the matrix lies in.
+    end: *const T,
     layout: Layout,
     to: *mut T,
     width: usize,
 }
 
-/// For a block whose rows are contiguous.
-struct CopyRows;
+impl<T> Operands<T> {
+    fn new(from: Matrix<&[T]>, to: &mut [T], width: usize) -> Self {
+        let slice = from.data().as_ptr_range();
+        Self { from: slice.start, end: slice.end, layout: *from, to: to.as_mut_ptr(), width }
+    }
+}
 
-impl<V: Vector> Routine<V> for CopyRows {
+/// For a block whose rows are contiguous. With two `COPIES`, each row is followed by itself times i.
+struct CopyRows<const COPIES: usize>;
+
+impl<V: Vector, const COPIES: usize> Routine<V> for CopyRows<COPIES> {
     type Operands = Operands<V::Real>;
 
     #[inline(always)]
-    unsafe fn run(&Operands { from, layout, to, width }: &Self::Operands) -> bool {
+    unsafe fn run(&Operands { from, end, layout, to, width }: &Self::Operands) -> bool {
         let columns = layout.columns * layout.parts;
-        // SAFETY: the caller vouches for the CPU and for both matrices, and the last vector is read in part.
+        let ahead = (ROWS_AHEAD * layout.row_stride).max(LEAST_AHEAD);
+        // SAFETY: the caller vouches for the CPU and for both matrices.
         unsafe {
             for row in 0..layout.rows {
-                let (from, mut to) = (from.add(row * layout.row_stride), to.add(row * width));
+                let (from, mut to) = (from.add(row * layout.row_stride), to.add(COPIES * row * width));
                 let (mut column, mut within) = (0, 0);
-                while column + V::LANES <= columns {
-                    prefetch(from.wrapping_add(ROWS_AHEAD * layout.row_stride + column));
-                    V::load(from.add(column)).store(to.add(within));
+                while column < columns {
+                    prefetch(from.wrapping_add(ahead + column));
+                    let vector = V::load_before(from.add(column), end);
+                    vector.store(to.add(within));
+                    if COPIES == 2 {
+                        vector.times_i().store(to.add(width + within));
+                    }
                     (column, within) = (column + V::LANES, within + V::LANES);
                     if within == width {
-                        (to, within) = (to.wrapping_add(layout.rows * width), 0);
+                        (to, within) = (to.wrapping_add(COPIES * layout.rows * width), 0);
                     }
-                }
-                if column < columns {
-                    V::load_first(from.add(column), columns - column).store(to.add(within));
                 }
             }
         }
@@ -131,7 +152,7 @@ impl<V: Transpose> Routine<V> for CopyColumns {
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant ranges unroll into registers")]
-    unsafe fn run(&Operands { from, layout, to, width }: &Self::Operands) -> bool {
+    unsafe fn run(&Operands { from, layout, to, width, .. }: &Self::Operands) -> bool {
         let Layout { rows, columns, column_stride, .. } = layout;
         // SAFETY: the caller vouches for the CPU and for both matrices.
         unsafe {

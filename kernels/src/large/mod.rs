@@ -31,7 +31,7 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 
-use self::micro_kernel::{A_STRIDE, Operands};
+use self::micro_kernel::{A_STRIDE, AHEAD_BYTES, Operands};
 use crate::matrix::{Matrix, cut};
 use crate::order::CHAIN_BLOCK;
 use crate::pack::{pack, pack_expanded};
@@ -75,20 +75,19 @@ pub unsafe fn multiply<V: Vector>(mut problem: Problem<V::Real>, workspace: &mut
                     continue;
                 }
                 let b = b.block(inner.clone(), columns.clone());
-                if parts == 1 {
-                    // SAFETY: the caller vouches for the CPU.
-                    unsafe { pack::<V>(b, packed_b, tile_width) };
-                } else {
-                    pack_expanded::<V>(b, packed_b, tile_width);
-                }
+                let pack_b = if parts == 1 { pack::<V> } else { pack_expanded::<V> };
+                // SAFETY: the caller vouches for the CPU.
+                unsafe { pack_b(b, packed_b, tile_width) };
                 let a_panels = packed_a.chunks_exact(tile_rows * A_STRIDE);
                 for (rows, a) in cut_range(&rows, tile_rows).zip(a_panels) {
+                    let mut ahead = a.as_ptr_range().end;
                     let b_panels = packed_b.chunks_exact(depth * tile_width);
                     for (columns, b) in cut_range(&columns, tile_width / parts).zip(b_panels) {
                         if !is_symmetric || columns.end > rows.start {
-                            let tile = Tile { rows: rows.clone(), columns, a, b, depth, accumulate };
+                            let tile = Tile { rows: rows.clone(), columns, a, ahead, b, depth, accumulate };
                             // SAFETY: the caller vouches for the CPU, and the tile is as its type describes.
                             unsafe { tile.compute::<V>(&mut c, spare_tile) };
+                            ahead = ahead.wrapping_byte_add(AHEAD_BYTES);
                         }
                     }
                 }
@@ -116,6 +115,7 @@ struct Tile<'a, T> {
     rows: Range<usize>,
     columns: Range<usize>,
     a: &'a [T],
+    ahead: *const T,
     b: &'a [T],
     depth: usize,
     accumulate: bool,
@@ -125,21 +125,23 @@ impl<T: Real> Tile<'_, T> {
     /// # Safety
     /// The CPU must have `V`'s instructions, the tile must lie in `c`, and `spare` must hold a whole tile.
     unsafe fn compute<V: Vector<Real = T>>(self, c: &mut Matrix<&mut [T]>, spare: &mut [T]) {
-        let Tile { rows, columns, a, b, depth, accumulate } = self;
+        let Tile { rows, columns, a, ahead, b, depth, accumulate } = self;
         let (a, b, width) = (a.as_ptr(), b.as_ptr(), columns.len() * c.parts);
         let routine = micro_kernel::routine::<V>(width.div_ceil(V::LANES));
         if rows.len() == V::MICRO_TILE.rows && width.is_multiple_of(V::LANES) && c.has_contiguous_rows() {
             let (corner, c_stride) = (c.offset(rows.start, columns.start), c.row_stride);
             let c = &mut c.data_mut()[corner..];
             // SAFETY: the caller vouches for everything, and these are whole vectors of whole rows.
-            if unsafe { routine(&Operands { a, b, depth, c: c.as_mut_ptr(), c_stride, accumulate }) } {
+            if unsafe { routine(&Operands { a, ahead, b, depth, c: c.as_mut_ptr(), c_stride, accumulate }) } {
                 (0..rows.len()).for_each(|row| canonicalise_nans(&mut c[row * c_stride..][..width]));
             }
         } else {
             // At an edge, the micro-kernel would write outside `c`.
             let c_stride = width.next_multiple_of(V::LANES);
             // SAFETY: the caller vouches for everything.
-            unsafe { routine(&Operands { a, b, depth, c: spare.as_mut_ptr(), c_stride, accumulate: false }) };
+            unsafe {
+                routine(&Operands { a, ahead, b, depth, c: spare.as_mut_ptr(), c_stride, accumulate: false })
+            };
             for (row, sums) in rows.zip(spare.chunks_exact(c_stride)) {
                 c.put_row(row, columns.start, &sums[..width], accumulate);
             }

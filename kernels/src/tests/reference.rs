@@ -25,7 +25,7 @@ pub fn product<T: Element>(shape: Shape, a: &[T], b: &[T]) -> Vec<T::Part> {
         let is_narrow = m.min(n) <= 8 && m * k * n <= 1 << 20;
         let has_lanes = (m * n == 1 && terms.len() > 8)
             || (m.min(n) == 1 && terms.len() > 16)
-            || (is_narrow && terms.len() > 64);
+            || (is_narrow && terms.len() > 33);
         let total = if has_lanes {
             terms.chunks(4096).map(in_lanes).reduce(|total, block| total + block)
         } else {

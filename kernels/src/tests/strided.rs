@@ -142,7 +142,7 @@ fn products_of_several_bands_and_blocks_are_right() {
 #[test]
 fn thin_products_are_right_at_every_length() {
     for k in (1..=140).chain([255, 256, 257, 2047, 2049, 4095, 4096, 4097]) {
-        for [m, n] in [[1, 1], [2 + k % 35, 1], [2 + k % 7, 9]] {
+        for [m, n] in [[1, 1], [2 + k % 50, 1], [2 + k % 7, 9]] {
             for_every_type!(check(Shape { m, k, n }, &SOME_LAYOUTS[..2], WHOLE, ordinary));
         }
     }

@@ -15,19 +15,23 @@ pub struct Rows<'a, T> {
 
 /// Fills `sums` with the dot product of the first `depth` terms of each left row and each right one.
 ///
+/// With `is_complex`, the right rows come in pairs: a complex row, and that row times i. A pair gives the real and
+/// the imaginary part of one complex dot product.
+///
 /// # Safety
 /// The CPU must have `V`'s instructions.
 pub unsafe fn multiply<V: Vector>(
     left: Rows<V::Real>,
     right: Rows<V::Real>,
     depth: usize,
+    is_complex: bool,
     sums: &mut [V::Real],
 ) {
     let checked = |rows: Rows<V::Real>| {
         (rows.data[..(rows.count - 1) * rows.stride + depth].as_ptr(), rows.stride, rows.count)
     };
     let sums = sums[..left.count * right.count].as_mut_ptr();
-    let operands = Operands { left: checked(left), right: checked(right), depth, sums };
+    let operands = Operands { left: checked(left), right: checked(right), depth, is_complex, sums };
     macro_rules! with_vectors {
         ($($vectors:literal)*) => {$(
             if const { $vectors * V::LANES * size_of::<V::Real>() == LANES_BYTES } {
@@ -46,6 +50,7 @@ struct Operands<T> {
     left: (*const T, usize, usize),
     right: (*const T, usize, usize),
     depth: usize,
+    is_complex: bool,
     sums: *mut T,
 }
 
@@ -57,13 +62,22 @@ impl<V: Vector, const VECTORS: usize> Routine<V> for Dot<VECTORS> {
 
     #[inline(always)]
     unsafe fn run(operands: &Self::Operands) -> bool {
-        let Operands { left: (a, a_stride, rows), right: (b, b_stride, columns), depth, sums } = *operands;
+        let Operands { left: (a, a_stride, rows), right: (b, b_stride, columns), depth, is_complex, sums } =
+            *operands;
         for row in 0..rows {
             for column in 0..columns {
                 // SAFETY: the caller vouches for the CPU and for the operands.
                 unsafe {
                     let lanes = Self::lanes::<V>(a.add(row * a_stride), b.add(column * b_stride), depth);
-                    *sums.add(row * columns + column) = Self::total(lanes);
+                    let [even, odd] = Self::halve(lanes);
+                    // For x + iy times u + iv, the two lanes hold xu and yv, or with the second row −xv and yu.
+                    let total = match (is_complex, column % 2) {
+                        (false, _) => even + odd,
+                        (true, 0) => even - odd,
+                        (true, _) => odd - even,
+                    };
+                    // The zeros that pad the last vector can turn −0 into +0, so every zero is made +0.
+                    *sums.add(row * columns + column) = total + Zeroable::zeroed();
                 }
             }
         }
@@ -99,29 +113,31 @@ impl<const VECTORS: usize> Dot<VECTORS> {
         }
     }
 
-    /// Adds the upper half of the lanes to the lower, until one is left.
+    /// Adds the upper half of the lanes to the lower, until two are left.
     #[inline(always)]
-    unsafe fn total<V: Vector>(mut sums: [V; VECTORS]) -> V::Real {
+    unsafe fn halve<V: Vector>(mut sums: [V; VECTORS]) -> [V::Real; 2] {
         let mut lanes: [V::Real; MOST_LANES] = Zeroable::zeroed();
-        // SAFETY: the caller vouches for the CPU, and the array holds any vector.
+        let vectors_left = 2usize.div_ceil(V::LANES);
+        // SAFETY: the caller vouches for the CPU, and the array holds any vector, or two of one lane.
         unsafe {
-            for halving in 1..=VECTORS.ilog2() {
+            for halving in 1..(VECTORS / vectors_left).ilog2() + 1 {
                 for v in 0..VECTORS / 2 {
                     if v < VECTORS >> halving {
                         sums[v] = sums[v].add(sums[v + (VECTORS >> halving)]);
                     }
                 }
             }
-            sums[0].store(lanes.as_mut_ptr());
+            for v in 0..vectors_left {
+                sums[v].store(lanes.as_mut_ptr().add(v));
+            }
         }
-        for half in [8, 4, 2, 1] {
+        for half in [8, 4, 2] {
             if half < V::LANES {
                 for lane in 0..half {
                     lanes[lane] = lanes[lane] + lanes[lane + half];
                 }
             }
         }
-        // The zeros that pad the last vector can turn −0 into +0, so every zero is made +0.
-        lanes[0] + Zeroable::zeroed()
+        [lanes[0], lanes[1]]
     }
 }

@@ -8,9 +8,8 @@ mod sweep;
 
 use crate::matrix::{Matrix, cut};
 use crate::order::LANES_BLOCK;
-use crate::pack::{expand_row, pack};
+use crate::pack::{pack, pack_expanded};
 use crate::problem::Problem;
-use crate::real::Real;
 use crate::vector::{MOST_LANES, Vector};
 use crate::workspace::Workspace;
 
@@ -51,12 +50,19 @@ unsafe fn multiply_by_dots<V: Vector>(problem: Problem<V::Real>, workspace: &mut
             let b = b.block(inner.clone(), columns.clone()).transposed();
             // SAFETY: the caller vouches for the CPU.
             let right = unsafe {
-                if parts == 1 { rows_of::<V>(&b, packed_b, stride) } else { expand(b, packed_b, stride) }
+                if parts == 1 {
+                    rows_of::<V>(&b, packed_b, stride)
+                } else {
+                    pack_expanded::<V>(b, packed_b, stride);
+                    dot::Rows { data: packed_b, stride, count: 2 * b.rows }
+                }
             };
             for rows in cut(m, ROWS) {
                 let a = a.block(rows.clone(), inner.clone());
                 // SAFETY: the caller vouches for the CPU.
-                unsafe { dot::multiply::<V>(rows_of::<V>(&a, packed_a, stride), right, depth, sums) };
+                unsafe {
+                    dot::multiply::<V>(rows_of::<V>(&a, packed_a, stride), right, depth, parts == 2, sums)
+                };
                 for (row, sums) in rows.zip(sums.chunks_exact(right.count)) {
                     c.put_row(row, columns.start, sums, accumulate);
                 }
@@ -80,16 +86,4 @@ unsafe fn rows_of<'a, V: Vector>(
     // SAFETY: the caller vouches for the CPU.
     unsafe { pack::<V>(*matrix, spare, stride) };
     dot::Rows { data: spare, stride, count: matrix.rows }
-}
-
-/// Two real rows for each complex one. Their dot products with another complex row are the real and the imaginary
-/// part of the complex dot product: they hold the conjugate, and the conjugate times i.
-fn expand<'a, T: Real>(matrix: Matrix<&[T]>, spare: &'a mut [T], stride: usize) -> dot::Rows<'a, T> {
-    for (row, pair) in spare.chunks_exact_mut(2 * stride).take(matrix.rows).enumerate() {
-        let source = &matrix.data()[matrix.offset(row, 0)..];
-        let starts = (0..matrix.columns).map(|column| column * matrix.column_stride);
-        let (same, turned) = pair.split_at_mut(stride);
-        expand_row(starts.map(|at| [source[at], -source[at + 1]]), same, turned);
-    }
-    dot::Rows { data: spare, stride, count: 2 * matrix.rows }
 }

@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use crate::matrix::cut;
 use crate::order::{LANES_BLOCK, LANES_BYTES};
 use crate::problem::Problem;
-use crate::vector::{Routine, Vector};
+use crate::vector::{Routine, Vector, prefetch};
 use crate::workspace::Workspace;
 
 /// How much of each column is taken at a time. All the lanes then fit the second-level cache.
@@ -14,6 +14,9 @@ const STRIP_BYTES: usize = 4096;
 
 /// Terms that are added to a lane for each time that it is loaded and stored.
 const TERMS_AT_ONCE: usize = 4;
+
+/// Columns with fewer real numbers than this are fetched a whole round of the lanes ahead.
+const SHORT_COLUMN: usize = 128;
 
 /// # Safety
 /// The CPU must have `V`'s instructions.
@@ -32,6 +35,7 @@ pub unsafe fn multiply<V: Vector>(problem: Problem<V::Real>, workspace: &mut Wor
             let a = a.block(rows.clone(), inner.clone());
             let operands = Operands {
                 a: a.data().as_ptr(),
+                a_end: a.data().as_ptr_range().end,
                 a_stride: a.column_stride,
                 b: b.data().as_ptr(),
                 b_stride: b.row_stride,
@@ -63,6 +67,8 @@ pub unsafe fn multiply<V: Vector>(problem: Problem<V::Real>, workspace: &mut Wor
 struct Operands<T> {
     /// `depth` columns of `length` numbers.
     a: *const T,
+    /// The end of the slice that they lie in.
+    a_end: *const T,
     a_stride: usize,
     /// `depth` elements of `parts` numbers.
     b: *const T,
@@ -121,8 +127,10 @@ impl Sweep {
     /// Adds the term `first` to its lane, and then the next ones of that lane.
     #[inline(always)]
     unsafe fn add_terms<V: Vector, const TERMS: usize>(operands: &Operands<V::Real>, first: usize) {
-        let Operands { a, a_stride, b, b_stride, length, parts, lanes, sums, stride, .. } = *operands;
-        // SAFETY: as for `run`. The last vector of a column is read in part.
+        let Operands { a, a_end, a_stride, b, b_stride, length, parts, lanes, sums, stride, .. } = *operands;
+        // The processor looks ahead neither to the next long column, nor far enough among short ones.
+        let ahead = a_stride * if length < SHORT_COLUMN { TERMS_AT_ONCE * lanes } else { 1 };
+        // SAFETY: as for `run`.
         unsafe {
             for part in 0..parts {
                 let sums = sums.add((part * lanes + (first & (lanes - 1))) * stride);
@@ -134,13 +142,16 @@ impl Sweep {
                 let mut at = 0;
                 while at < length {
                     let mut sum = if first < lanes { V::zero() } else { V::load(sums.add(at)) };
+                    for column in columns {
+                        prefetch(column.wrapping_add(ahead + at));
+                    }
                     if at + V::LANES <= length {
                         for t in 0..TERMS {
                             sum = V::load(columns[t].add(at)).mul_add(factors[t], sum);
                         }
                     } else {
                         for t in 0..TERMS {
-                            sum = V::load_first(columns[t].add(at), length - at).mul_add(factors[t], sum);
+                            sum = V::load_before(columns[t].add(at), a_end).mul_add(factors[t], sum);
                         }
                     }
                     sum.store(sums.add(at));

@@ -78,7 +78,7 @@ pub trait Vector: Copy {
     type Real: Real;
     /// For rows shorter than this vector. The chain ends with one lane.
     type Narrower: Vector<Real = Self::Real>;
-    /// For an odd column, and for transposing. No wider than this vector, unless this one is itself a narrower one.
+    /// For an odd column, and for transposing.
     type Column: Transpose<Real = Self::Real>;
 
     const LANES: usize;
@@ -119,6 +119,31 @@ pub trait Vector: Copy {
                 if place < count {
                     *lane = *from.add(place);
                 }
+            }
+            Self::load(lanes.as_ptr())
+        }
+    }
+
+    /// A whole vector if one fits before `end`, and otherwise what does. A row's last vector is read so if its
+    /// spare lanes may hold anything, because some processors are slow to fetch part of a vector from memory.
+    #[inline(always)]
+    unsafe fn load_before(from: *const Self::Real, end: *const Self::Real) -> Self {
+        // SAFETY: the caller vouches for the CPU, and for everything from `from` to `end`.
+        unsafe {
+            let count = end.offset_from_unsigned(from);
+            if count >= Self::LANES { Self::load(from) } else { Self::load_first(from, count) }
+        }
+    }
+
+    /// Takes each pair of lanes for a complex number, and multiplies it by i.
+    #[inline(always)]
+    unsafe fn times_i(self) -> Self {
+        let mut lanes: [Self::Real; MOST_LANES] = bytemuck::Zeroable::zeroed();
+        // SAFETY: the caller vouches for the CPU, and the array holds any vector.
+        unsafe {
+            self.store(lanes.as_mut_ptr());
+            for pair in 0..Self::LANES / 2 {
+                (lanes[2 * pair], lanes[2 * pair + 1]) = (-lanes[2 * pair + 1], lanes[2 * pair]);
             }
             Self::load(lanes.as_ptr())
         }
