@@ -12,15 +12,23 @@ use crate::exit::Failure;
 
 #[derive(Subcommand)]
 pub enum Generator {
-    /// A stack of square matrices, uniform in [0, 1), as an .npy file
-    #[command(after_help = "Example:\n  marla gen matrices --count 100000 --seed 1 -o A.npy")]
+    /// A matrix or a stack of them, uniform in [0, 1), as an .npy file
+    #[command(after_help = "Examples:
+  marla gen matrices --count 100000 --seed 1 -o A.npy
+  marla gen matrices --rows 256 --columns 100000 -o wide.npy")]
     Matrices {
-        /// How many matrices
-        #[arg(long, value_name = "N")]
-        count: u64,
+        /// How many matrices to stack; without it, the file holds one matrix and has two axes
+        #[arg(long, value_name = "N", required_unless_present_any = ["size", "rows", "columns"])]
+        count: Option<u64>,
         /// Rows and columns of each
         #[arg(long, default_value_t = 33, value_parser = value_parser!(u64).range(1..))]
         size: u64,
+        /// Rows of each [default: --size]
+        #[arg(long, value_name = "R", value_parser = value_parser!(u64).range(1..))]
+        rows: Option<u64>,
+        /// Columns of each [default: --size]
+        #[arg(long, value_name = "C", value_parser = value_parser!(u64).range(1..))]
+        columns: Option<u64>,
         /// The type of the elements
         #[arg(long, default_value = "f32")]
         dtype: Dtype,
@@ -95,8 +103,9 @@ pub fn run(generator: Generator) -> Result<(), Failure> {
         Generator::Edges(SizedArgs { bytes, target }) => generate::edges(&target.target(), bytes),
         Generator::Keys(SizedArgs { bytes, target }) => generate::keys(&target.target(), bytes),
         Generator::Records { count, target } => generate::records(&target.target(), count),
-        Generator::Matrices { count, size, dtype, target } => {
-            generate::matrices(&target.target(), count, size, dtype == Dtype::F64)
+        Generator::Matrices { count, size, rows, columns, dtype, target } => {
+            let shape = count.into_iter().chain([rows.unwrap_or(size), columns.unwrap_or(size)]).collect();
+            generate::matrices(&target.target(), shape, dtype == Dtype::F64)
         }
     };
     result.map_err(|error| {

@@ -156,3 +156,19 @@ def test_generated_matrices_load_and_are_uniform(dtype, expected):
     a = np.load("A.npy")
     assert (a.shape, a.dtype) == ((1000, 20, 20), expected)
     assert a.min() >= 0 and a.max() < 1 and abs(a.mean() - 0.5) < 0.005 and len(np.unique(a)) > 0.98 * a.size
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [
+        ("--rows=6 --columns=200", (6, 200)),
+        ("--count=5 --rows=3 --columns=80", (5, 3, 80)),
+        ("--count=2 --size=20 --columns=30", (2, 20, 30)),
+        ("--size=20", (20, 20)),
+    ],
+)
+def test_generated_matrices_of_any_shape_hold_the_values_of_a_square_stack(options, shape):
+    marla("gen", "matrices", "--count=3", "--size=20", "-o", "square.npy")
+    marla("gen", "matrices", *options.split(), "-o", "A.npy")
+    a = np.load("A.npy")
+    assert a.shape == shape and np.array_equal(a.ravel(), np.load("square.npy").ravel()[: a.size])

@@ -1,4 +1,4 @@
-//! Stacks of square matrices, uniform in [0, 1).
+//! A matrix or a stack of them, uniform in [0, 1).
 
 use marla_common::{Error, Result};
 use marla_splitter::npy::{self, Header};
@@ -6,30 +6,25 @@ use rand::RngCore;
 
 use super::{BLOCK, Target};
 
-pub fn matrices(target: &Target<'_>, count: u64, size: u64, is_double: bool) -> Result<()> {
+pub fn matrices(target: &Target<'_>, shape: Vec<u64>, is_double: bool) -> Result<()> {
     let (descr, item_size) = if is_double { ("<f8", 8) } else { ("<f4", 4) };
-    let bytes = npy::product([count, size, size, item_size]).ok_or_else(|| {
-        Error::invalid(format!("{count} matrices of {size}×{size} would fit on no disk"))
-            .hint("lower --count or --size")
+    let bytes = npy::product(shape.iter().copied().chain([item_size])).ok_or_else(|| {
+        Error::invalid(format!("an array of shape {} would fit on no disk", npy::shape_text(&shape)))
+            .hint("lower --count, --size, --rows or --columns")
     })?;
-    target.write(
-        &Header::new(descr, item_size, vec![count, size, size]).to_bytes(),
-        bytes,
-        BLOCK,
-        |random, _, block| {
-            random.fill_bytes(block);
-            // The top bits of each random word, scaled: exact in its type, and so the same everywhere.
-            if is_double {
-                let words = block.as_chunks_mut::<8>().0.iter_mut();
-                words.for_each(|word| {
-                    *word = ((u64::from_le_bytes(*word) >> 11) as f64 / (1u64 << 53) as f64).to_le_bytes()
-                });
-            } else {
-                let words = block.as_chunks_mut::<4>().0.iter_mut();
-                words.for_each(|word| {
-                    *word = ((u32::from_le_bytes(*word) >> 8) as f32 / (1 << 24) as f32).to_le_bytes()
-                });
-            }
-        },
-    )
+    target.write(&Header::new(descr, item_size, shape).to_bytes(), bytes, BLOCK, |random, _, block| {
+        random.fill_bytes(block);
+        // The top bits of each random word, scaled: exact in its type, and so the same everywhere.
+        if is_double {
+            let words = block.as_chunks_mut::<8>().0.iter_mut();
+            words.for_each(|word| {
+                *word = ((u64::from_le_bytes(*word) >> 11) as f64 / (1u64 << 53) as f64).to_le_bytes()
+            });
+        } else {
+            let words = block.as_chunks_mut::<4>().0.iter_mut();
+            words.for_each(|word| {
+                *word = ((u32::from_le_bytes(*word) >> 8) as f32 / (1 << 24) as f32).to_le_bytes()
+            });
+        }
+    })
 }
