@@ -76,6 +76,15 @@ def require_disk(gigabytes: float) -> None:
         sys.exit(f"this benchmark needs {gigabytes} GB in {Path.cwd()}, which has {free:.0f}; set TMPDIR")
 
 
+def fma_peak(cores: int) -> float:
+    """The float64 GFLOP/s of so many cores that all multiply and add in registers. float32 has twice as many."""
+    with tempfile.TemporaryDirectory() as folder:
+        program = f"{folder}/fma_peak"
+        run(["cc", "-O2", "-march=native", "-o", program, HERE / "peers" / "fma_peak.c"])
+        children = [subprocess.Popen(program, stdout=subprocess.PIPE) for _ in range(cores)]
+        return sum(float(child.communicate()[0]) for child in children)
+
+
 class SameOutput:
     """Checks that every contender wrote what the first did. Those in `unordered` may write lines in any order."""
 

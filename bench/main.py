@@ -7,6 +7,7 @@ from collections.abc import Callable
 import master_load
 import matmul
 import nodes
+import products
 import programs
 import puma
 from harness import HERE, PYTHON, in_temporary_folder, run
@@ -14,8 +15,8 @@ from harness import HERE, PYTHON, in_temporary_folder, run
 import lab
 
 
-def kernel() -> None:
-    run([PYTHON, HERE / "kernel" / "run.py"])
+def kernel(*options: str) -> None:
+    run([PYTHON, HERE / "kernel" / "run.py", *options])
 
 
 def page() -> None:
@@ -27,9 +28,12 @@ def page() -> None:
 
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "kernel": kernel,
+    "kernel-large": lambda: kernel("--large"),
+    "kernel-errors": lambda: kernel("--errors"),
     "stacks": matmul.stacks,
     "durable": matmul.durable,
     "large": matmul.large,
+    **products.BENCHMARKS,
     "start-up": matmul.start_up,
     "master-load": master_load.master_load,
     "largest": matmul.largest,

@@ -1,4 +1,4 @@
-/* What run.py compares marla's kernels with: libxsmm's JIT, and the core's FMA peak. Built with -march=native. */
+/* What run.py compares marla's kernels with: libxsmm's JIT. Built with -march=native. */
 #include <libxsmm.h>
 #include <stdlib.h>
 
@@ -28,23 +28,4 @@ void xsmm_small(const Stacks *s, int with_prefetch) {
         MULTIPLY(float, libxsmm_smmdispatch, libxsmm_smmfunction);
     else
         MULTIPLY(double, libxsmm_dmmdispatch, libxsmm_dmmfunction);
-}
-
-#ifdef __AVX512F__
-#define VECTOR_BYTES 64
-#else
-#define VECTOR_BYTES 32
-#endif
-#define CHAINS 12
-typedef double Vector __attribute__((vector_size(VECTOR_BYTES)));
-
-/* Independent multiply-adds in registers. Returns how many f64 operations that was. */
-long fma_peak(long rounds) {
-    Vector sums[CHAINS] = {0}, factor = {0};
-    for (long round = 0; round < rounds; round++) {
-#pragma GCC unroll 12
-        for (int chain = 0; chain < CHAINS; chain++)
-            __asm__ volatile("vfmadd231pd %1, %1, %0" : "+v"(sums[chain]) : "v"(factor));
-    }
-    return rounds * CHAINS * 2 * (VECTOR_BYTES / sizeof(double));
 }

@@ -1,6 +1,6 @@
 """Times marla's matrix kernels beside libxsmm and numpy: one core, the same arrays, in turns, best of many.
 
-Needs x86-64 Linux, cargo, a C compiler, libxsmm-dev and numpy.
+Needs x86-64 Linux, cargo, a C compiler and numpy, and for the small matrices libxsmm-dev.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import ctypes
 import json
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -24,12 +25,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent))
+from harness import fma_peak  # noqa: E402
+
 TYPES = {"f32": "f", "f64": "d", "c64": "F", "c128": "D"}
 XSMM_TARGETS = {"f32": 1.1, "f64": 1.0}
 NUMPY_TARGET = 1.5
 SIZES = range(2, 129)
-LARGE_SIZE = 4096
-LARGE_TARGET = 1.25
+PEAK_TARGET = 0.8
+ERROR_TARGET = 2
 # All three stacks together, so that they stay in the second-level cache.
 STACK_BYTES = 256 * 1024
 
@@ -46,6 +50,26 @@ class Stacks(ctypes.Structure):
         ("a", ctypes.c_void_p),
         ("b", ctypes.c_void_p),
         ("c", ctypes.c_void_p),
+    )
+
+
+class Product(ctypes.Structure):
+    """One product, as kernel_bench.rs declares it."""
+
+    _fields_ = (
+        ("element", ctypes.c_char),
+        *((flag, ctypes.c_bool) for flag in ("a_by_columns", "b_by_columns", "is_gram")),
+        *((size, ctypes.c_size_t) for size in "mkn"),
+        *((matrix, ctypes.c_void_p) for matrix in "abc"),
+    )
+
+
+def product_call(marla: ctypes.CDLL, a: NDArray[Any], b: NDArray[Any], c: NDArray[Any]) -> Call:
+    """The arrays must outlive the call."""
+    flags = not a.flags.c_contiguous, not b.flags.c_contiguous, b.base is a or a.base is b
+    addresses = (matrix.ctypes.data for matrix in (a, b, c))
+    return partial(
+        marla.marla_product, ctypes.byref(Product(a.dtype.char.encode(), *flags, *a.shape, b.shape[1], *addresses))
     )
 
 
@@ -84,10 +108,10 @@ def best_seconds(calls: Sequence[Call], rounds: int, repeats: int) -> list[float
     best = [float("inf")] * len(calls)
     for _ in range(rounds):
         for index, call in enumerate(calls):
-            start = time.perf_counter()
+            start = time.thread_time()
             for _ in range(repeats):
                 call()
-            best[index] = min(best[index], (time.perf_counter() - start) / repeats)
+            best[index] = min(best[index], (time.thread_time() - start) / repeats)
     return best
 
 
@@ -105,9 +129,7 @@ def build_peers() -> ctypes.CDLL:
         flags = ["-O3", "-march=native", "-shared", "-fPIC"]
         links = ["-lxsmm", "-lxsmmnoblas", "-lpthread", "-ldl", "-lm"]
         subprocess.run(["cc", *flags, str(HERE / "peers.c"), "-o", library, *links], check=True)
-        peers = ctypes.CDLL(library)
-    peers.fma_peak.restype = ctypes.c_long
-    return peers
+        return ctypes.CDLL(library)
 
 
 def verdict(met: bool) -> str:
@@ -115,13 +137,12 @@ def verdict(met: bool) -> str:
 
 
 def headline(marla: ctypes.CDLL, peers: ctypes.CDLL) -> None:
-    spin = partial(peers.fma_peak, ctypes.c_long(100_000))
     for name, xsmm_target in XSMM_TARGETS.items():
         problem = Problem(name, 33)
         calls: list[Call] = [partial(marla.marla_small, problem.stacks), problem.numpy]
         calls += [partial(peers.xsmm_small, problem.stacks, prefetch) for prefetch in (0, 1)]
         ours, numpy, *xsmm = problem.race(calls, rounds=3000)
-        peak = spin() * (2 if name == "f32" else 1) / 1e9 / best_seconds([spin], 5000, 1)[0]
+        peak = fma_peak(1) * (2 if name == "f32" else 1)
         print(f"33x33 {name}: marla {ours:.1f} GFLOP/s, {ours / peak:.0%} of the FMA peak of {peak:.1f}")
         for peer, theirs, target in ("libxsmm", max(xsmm), xsmm_target), ("numpy", numpy, NUMPY_TARGET):
             met = ours / theirs >= target
@@ -148,30 +169,95 @@ def sweep(marla: ctypes.CDLL, every_size: bool) -> None:
         print(line)
 
 
-def large(marla: ctypes.CDLL) -> None:
-    cuts = [(256, 512), (512, 512), (1024, 256), (1024, 512)]
-    for name in XSMM_TARGETS:
-        problem = Problem(name, LARGE_SIZE)
-        calls = [partial(marla.marla_large, problem.stacks, *map(ctypes.c_size_t, cut)) for cut in cuts]
-        numpy, *ours = problem.race([problem.numpy, *calls], rounds=3, repeats=1)
-        print(f"{LARGE_SIZE}x{LARGE_SIZE} {name}, in memory: numpy {numpy:.1f} GFLOP/s")
-        for (band, depth), speed in zip(cuts, ours, strict=True):
-            print(f"  bands of {band:4}, panels of {depth}: {speed:.1f}, {numpy / speed:.2f}x numpy's time")
-        met = numpy / max(ours) <= LARGE_TARGET
-        print(f"  target {LARGE_TARGET}x {verdict(met)}, before any file I/O")
+# The type, m, k and n, and how the operands are stored: by rows (r) or columns (c), or b as a's transpose (t).
+LARGE = [
+    ("f32", 3072, 3072, 3072, "rr"),
+    ("f64", 3072, 3072, 3072, "rr"),
+    ("c64", 1536, 1536, 1536, "rr"),
+    ("c128", 1536, 1536, 1536, "rr"),
+    ("f32", 3072, 3072, 3072, "cc"),
+    ("f32", 256, 100_000, 256, "rr"),
+    ("f32", 128, 2048, 25_000, "rr"),
+    ("f32", 300, 100_000, 300, "ct"),
+    ("f32", 8000, 8000, 1, "rr"),
+    ("f32", 1, 8000, 8000, "rr"),
+    ("f32", 1, 32_000_000, 1, "rr"),
+]
+
+
+def large(marla: ctypes.CDLL, cases: Sequence[tuple[str, int, int, int, str]] = LARGE, rounds: int = 5) -> None:
+    peak = fma_peak(1)
+    print(f"One product in memory, on one core with an FMA peak of {2 * peak:.0f} GFLOP/s in f32 and {peak:.0f} in f64")
+    random = np.random.default_rng(0)
+    for name, m, k, n, storage in cases:
+        element = TYPES[name]
+
+        def operand(rows: int, columns: int, how: str, element: str = element) -> NDArray[Any]:
+            """Small integers, whose products are exact."""
+            matrix = np.empty((rows, columns), element, "F" if how == "c" else "C")
+            parts = matrix.ravel("K").view(element.lower())
+            parts[:] = random.integers(-4, 5, parts.shape, np.int8)
+            return matrix
+
+        a = operand(m, k, storage[0])
+        b = a.T if storage[1] == "t" else operand(k, n, storage[1])
+        results = np.empty((2, m, n), element)
+        calls: list[Call] = [product_call(marla, a, b, results[0]), partial(np.matmul, a, b, out=results[1])]
+        ours, numpy = best_seconds(calls, rounds, 1)
+        assert np.array_equal(*results)
+        if min(m, n) == 1:
+            speed = f"{(a.nbytes + b.nbytes) / 1e9 / ours:5.1f} GB/s"
+        else:
+            gflop = (8 if element.isupper() else 2) * m * k * n / (2e9 if storage[1] == "t" else 1e9)
+            share = gflop / ours / (peak * (2 if element in "fF" else 1))
+            speed = f"{gflop / ours:5.1f} GFLOP/s, {share:.0%} of the peak"
+            if m == k == n:
+                speed += f" (target {PEAK_TARGET:.0%} {verdict(share >= PEAK_TARGET)})"
+        print(f"  {name:4} {f'{m} x {k} x {n}':22}{storage}: {ours / numpy:.2f}x numpy's time, {speed}", flush=True)
+
+
+def errors(marla: ctypes.CDLL, names: Sequence[str] = tuple(TYPES), longest: int = 3_000_000) -> None:
+    """The root mean square of the error against a wider type, over many elements, as a multiple of numpy's."""
+    lengths = [k for k in (8, 16, 31, 64, 100, 256, 500, 1000, 4096, 16_000, 100_000, 3_000_000) if k <= longest]
+    print(f"marla's error over numpy's, for the worse of uniform and normal values (target {ERROR_TARGET})")
+    print(f"  {'k':>14}" + "".join(f"{k:8}" for k in lengths))
+    for name in names:
+        for m, n in (1, 1), (16, 1), (1, 16), (4, 4), (16, 16):
+            ratios = [max(error_ratio(marla, TYPES[name], m, k, n, how) for how in (False, True)) for k in lengths]
+            print(f"  {name:4}{f'{m} x {n}':>10}" + "".join(f"{ratio:8.2f}" for ratio in ratios), flush=True)
+
+
+def error_ratio(marla: ctypes.CDLL, element: str, m: int, k: int, n: int, is_normal: bool) -> float:
+    random = np.random.default_rng(k)
+    draw = random.standard_normal if is_normal else random.random
+    wider = {"f": "d", "d": "g", "F": "D", "D": "G"}[element]
+    squares = np.zeros(2, np.longdouble)
+    # Up to 512 elements, and for the longest sums at least 8.
+    for _ in range(-(-min(512, max(8, 4_000_000 // k)) // (m * n))):
+        a, b = (np.empty(shape, element) for shape in ((m, k), (k, n)))
+        for parts in a.view(element.lower()), b.view(element.lower()):
+            parts[:] = draw(parts.shape)
+        c = np.empty((m, n), element)
+        product_call(marla, a, b, c)()
+        exact = a.astype(wider, order="C") @ b.astype(wider, order="F")
+        squares += [np.sum(abs(result - exact) ** 2) for result in (c, a @ b)]
+    return float(np.sqrt(squares[0] / squares[1]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every-size", action="store_true", help="print each size from 2 to 128")
-    parser.add_argument("--large", action="store_true", help="time 4096x4096 products instead")
+    parser.add_argument("--large", action="store_true", help="time large and thin products instead")
+    parser.add_argument("--errors", action="store_true", help="compare rounding errors with numpy's instead")
     arguments = parser.parse_args()
-    marla, peers = build_marla(), build_peers()
+    marla = build_marla()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     if arguments.large:
         large(marla)
+    elif arguments.errors:
+        errors(marla)
     else:
-        headline(marla, peers)
+        headline(marla, build_peers())
         sweep(marla, arguments.every_size)
 
 
