@@ -20,7 +20,7 @@ fn lines_of<'a>(log: &'a str, process: &str, field: &str) -> Vec<&'a str> {
 }
 
 #[test]
-fn every_task_can_be_followed_through_the_master_and_a_worker_from_any_launcher() {
+fn every_task_can_be_followed_in_the_log_whichever_launcher_started_its_worker() {
     // That many tasks give more lines than a launcher shows of a remote worker's other messages.
     const TASKS: usize = 40;
     let (sandbox, clean) = Sandbox::with_matrices(1500);
@@ -35,6 +35,10 @@ fn every_task_can_be_followed_through_the_master_and_a_worker_from_any_launcher(
         sandbox.holds("C.npy", &clean);
         for task in 0..TASKS {
             let of_worker = lines_of(&log, worker, &format!("task={task}"));
+            let of_master = lines_of(&log, "master", &format!("task={task}")).join("\n");
+            for step in ["task assigned", "result kept", "attempt ended"] {
+                assert!(of_master.contains(step), "the master must log `{step}` for task {task}:\n{log}");
+            }
             assert!(of_worker.len() >= 2, "{worker} must log the start and the end of task {task}:\n{log}");
         }
     }

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use crossbeam::queue::SegQueue;
-use marla_common::options::Policy;
 use marla_common::unit_result::{KeptResult, UnitResult};
 use marla_common::{Epoch, Error, ErrorKind, Result, Unit};
 use marla_job_traits::{Execute, Produced, StageContext, UnitContext};
 use marla_kernels::{Complex, Kernel};
+use marla_scheduler::policy::Policy;
 use marla_storage::piece::Pieces;
 
 use super::assembly::{Assembly, TilePieces};
@@ -51,8 +51,7 @@ pub fn executor(stage: ProductStage, context: StageContext, kernel: Kernel) -> B
         inputs: manifest.job.inputs.clone(),
         rounds: stage.earlier_files.iter().map(|name| manifest.staging.join(name)).collect(),
         copies: copies.clone(),
-        may_map: *slots == 1
-            || manifest.options.rules.policy == Policy::Adaptive && *slots <= MOST_CORES_THAT_MAP,
+        may_map: *slots == 1 || Policy::of(&manifest.options.rules).adapts && *slots <= MOST_CORES_THAT_MAP,
         open: Default::default(),
     };
     Box::new(Executor {

@@ -24,4 +24,5 @@ mod unit;
 mod version_1;
 mod view;
 
+pub use cutting::matmul_unit_bytes;
 pub use kinds::{Einsum, Matmul, kernel};

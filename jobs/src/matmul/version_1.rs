@@ -6,11 +6,11 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use marla_common::defaults::{BLOCK, least_unit_bytes, matmul_unit_bytes};
+use marla_common::defaults::{BLOCK, least_unit_bytes};
 use marla_storage::fs;
 
 use super::array::Array;
-use super::cutting::{Layout, Product, Spans};
+use super::cutting::{Layout, Product, Spans, matmul_unit_bytes};
 
 /// The most elements in the right side of a product that counted as small.
 const LARGEST_SMALL_SIDE: u64 = 128 * 128;

@@ -7,10 +7,12 @@ mod curve;
 mod layout;
 mod product;
 mod tiling;
+mod unit_size;
 
 pub use layout::{Layout, Spans};
 pub use product::{Numbered, Product};
 pub use tiling::Tiling;
+pub use unit_size::matmul_unit_bytes;
 
 /// Goes into the `inputs_hash` of every stage whose units are not those of the first release.
 pub const VERSION: u64 = 1;

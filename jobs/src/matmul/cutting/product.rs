@@ -1,12 +1,13 @@
 //! One result, with the choice between writing it in place and assembling it from tiles.
 
 use marla_common::Unit;
-use marla_common::defaults::{BLOCK, least_unit_bytes, matmul_unit_bytes};
+use marla_common::defaults::{BLOCK, least_unit_bytes};
 use marla_common::text::OsText;
 use serde::{Deserialize, Serialize};
 
 use super::layout::{Layout, Spans};
 use super::tiling::Tiling;
+use super::unit_size::matmul_unit_bytes;
 use crate::matmul::algebra::Planned;
 use crate::matmul::formula::Formula;
 use crate::matmul::number::Dtype;

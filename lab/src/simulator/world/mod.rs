@@ -17,10 +17,9 @@ use radix_heap::RadixHeapMap;
 use rand::seq::SliceRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::Scene;
 use super::faults::{Faults, Moment};
 use super::network::Network;
-use super::stages::MAP_STAGE;
+use super::scene::{MAP_STAGE, Scene};
 
 /// How long the master takes to hear of a worker's news. The rest of a round trip is counted in the task's cost.
 const NEWS_DELAY: Duration = Duration::from_micros(20);
@@ -178,7 +177,7 @@ impl<'a> World<'a> {
 
     /// Every node joins at time zero. They ask in a random order, as real ones do.
     fn join_all(&mut self) {
-        let policy = self.scene.options.rules.policy.name().into();
+        let policy = self.scene.options.rules.policy.0.to_string();
         let (version, job, faults) = (events::VERSION, String::new(), Vec::new());
         self.log(LogEvent::Started { version, job, policy, emulated: true, faults, command: String::new() });
         self.feed(None, Event::Starting(1));
