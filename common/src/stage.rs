@@ -53,6 +53,8 @@ pub struct Stage {
     /// Whether more units may still be added. The job does not move on until the stage is closed. Only for `Role::Even`.
     pub is_open: bool,
     pub sized_by: SizedBy,
+    /// Whether neighbouring units read less when they run at the same time on one node.
+    pub shares_reads: bool,
     /// Whether it only looks for damage in what earlier masters left. Every master does that anew, so it counts neither
     /// as work that was reused nor as work that was not.
     pub is_recheck: bool,

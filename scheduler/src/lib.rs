@@ -180,6 +180,7 @@ pub struct PlannedStage {
     pub is_main: bool,
     pub is_open: bool,
     pub sized_by: SizedBy,
+    pub shares_reads: bool,
     pub is_recheck: bool,
     /// What an earlier master's nodes finished.
     pub reused: Vec<(Unit, NodeId, KeptResult)>,
@@ -206,6 +207,7 @@ impl From<Stage> for PlannedStage {
             is_main,
             is_open,
             sized_by,
+            shares_reads,
             is_recheck,
         } = stage;
         Self {
@@ -219,6 +221,7 @@ impl From<Stage> for PlannedStage {
             is_main,
             is_open,
             sized_by,
+            shares_reads,
             is_recheck,
             ..Self::default()
         }

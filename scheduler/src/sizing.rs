@@ -63,10 +63,11 @@ impl Scheduler {
         };
         let size = (part * left as f64 / nodes as f64) as u64;
         let worthwhile = node.rate().map_or(0, |rate| (rate * SHORTEST_TASK) as u64);
-        if self.shares_cursor() {
+        if self.shares_cursor() && !stage.shares_reads {
             size.max(worthwhile).max(one_per_core)
         } else {
-            // Equal subtasks leave no core idle only if there is a whole number of units for each.
+            // Equal subtasks leave no core idle only if there is a whole number of units for each. The same
+            // size lets the units that run at one time be neighbours, and not the ends of two distant tasks.
             (size.max(worthwhile) / one_per_core).max(1) * one_per_core
         }
     }

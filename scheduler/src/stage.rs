@@ -28,6 +28,7 @@ pub struct StageState {
     pub reads: Vec<StageIndex>,
     pub inputs_hash: u64,
     pub may_skip: bool,
+    pub shares_reads: bool,
     pub is_main: bool,
     pub is_open: bool,
     /// Names the manifest that new attempts read. It is the serial of the request that the stage was planned for.
@@ -53,6 +54,7 @@ impl StageState {
             reads,
             inputs_hash,
             may_skip,
+            shares_reads: plan.shares_reads,
             is_main,
             is_open,
             manifest,

@@ -86,7 +86,7 @@ pub struct RunArgs {
     )]
     #[arg(value_parser = PossibleValuesParser::new(["wait", "kill"]).map(|name| if name == "kill" { Leftovers::Kill } else { Leftovers::Wait }))]
     pub leftovers: Leftovers,
-    /// Each worker's memory for sorting and merging [default: 128MiB for each core]
+    /// Each worker's memory for sorting, merging and multiplying [default: 128MiB for each core]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Resources")]
     pub buffer_size: Option<u64>,
 

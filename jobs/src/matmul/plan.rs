@@ -128,6 +128,7 @@ impl Round<'_> {
             reads: reads.into_iter().flatten().map(Pieces::stage).collect(),
             inputs_hash,
             is_main: work == Work::Run(Pass::Compute),
+            shares_reads: work.shares_reads(&self.products),
             is_recheck: matches!(work, Work::Recheck { .. }),
             ..Stage::new(&name, units, bytes.fold(0, u64::saturating_add))
         }

@@ -3,7 +3,7 @@
 use marla_common::Epoch;
 use serde::{Deserialize, Serialize};
 
-use super::cutting::{Numbered, Product};
+use super::cutting::{Numbered, Product, Tiling};
 
 /// The two stages of a round that write.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +44,12 @@ impl Work {
             Self::Run(Pass::Assemble) | Self::Verify(Pass::Assemble) if product.tiling.is_none() => 0,
             _ => product.layout.spans.units,
         }))
+    }
+
+    /// Neighbouring tiles need the same panels.
+    pub fn shares_reads(self, products: &[Product]) -> bool {
+        self.is_by_tiles()
+            && products.iter().filter_map(|product| product.tiling.as_ref()).any(Tiling::has_neighbours)
     }
 
     /// Whether its units are the product's tiles, if it has any. Other units are spans of the file.

@@ -121,6 +121,11 @@ impl Tiling {
         self.down.count * self.across.count
     }
 
+    /// Whether a matrix has more than one tile.
+    pub fn has_neighbours(&self) -> bool {
+        self.tiles_in_sheet() > 1
+    }
+
     pub fn units(&self) -> u64 {
         (self.rows.div_ceil(self.down.size) * self.tiles_in_sheet()).saturating_mul(self.parts())
     }

@@ -23,6 +23,7 @@ use crate::matmul::compute::{Blocking, panels};
 use crate::matmul::cutting::Product;
 use crate::matmul::formula::Formula;
 use crate::matmul::reading::{Recent, Stored};
+use crate::matmul::stage::{Pass, Work};
 use crate::matmul::view::length;
 
 const SIDE: u64 = 100_000;
@@ -74,14 +75,18 @@ struct Cluster {
 
 impl Cluster {
     fn tell(&mut self, event: Event) {
-        let units = [self.product.computing_units(), self.product.layout.spans.units];
         for action in self.scheduler.handle(self.now, event) {
             match action {
                 Action::Wake(node) => self.pull(node.0),
                 Action::Plan(request) => {
                     self.stage = request.stage.index();
-                    if let Some(&units) = units.get(self.stage) {
-                        let stage = Stage { is_main: self.stage == 0, ..Stage::new("", units, 0) };
+                    if let Some(work) = [Pass::Compute, Pass::Assemble].map(Work::Run).get(self.stage) {
+                        let products = std::slice::from_ref(&self.product);
+                        let stage = Stage {
+                            is_main: self.stage == 0,
+                            shares_reads: work.shares_reads(products),
+                            ..Stage::new("", work.units(products).total(), 0)
+                        };
                         self.tell(Event::Planned { request, stage: stage.into() });
                     }
                 }
