@@ -20,6 +20,16 @@ fn stages(sandbox: &Sandbox) -> Vec<Value> {
     sandbox.json("r.json")["stages"].as_array().unwrap().clone()
 }
 
+/// For each stage of the last run, the options by which the master dies as it gives out that stage's last task.
+fn crashes(sandbox: &Sandbox) -> Vec<String> {
+    let mut attempts = 0;
+    let at_end = |stage: &Value| {
+        attempts += stage["units"].as_u64().unwrap().min(2);
+        format!("--cores 1 --tasks 2 --fault master:crash@attempt={attempts}")
+    };
+    stages(sandbox).iter().map(at_end).collect()
+}
+
 fn crash(sandbox: &Sandbox, command: &str) {
     sandbox.run(command).exits(-9);
     wait_until("the workers to end", || sandbox.processes().is_empty());
@@ -57,17 +67,14 @@ fn workers_policies_memory_and_faults_never_show() {
 
 #[test]
 fn a_crash_in_any_stage_of_a_chain_keeps_the_finished_work() {
-    let (sandbox, clean) = with_operands(CHAIN, [700, 600, 900]);
-    let count = stages(&sandbox).len();
-    // Each stage is two tasks, and the master dies as it gives out the second.
-    for stage in 0..count {
-        let command = format!("{CHAIN} --cores 1 --tasks 2 --fault master:crash@attempt={}", 2 * stage + 2);
-        crash(&sandbox, &command);
+    let (sandbox, clean) = with_operands(CHAIN, [2200, 600, 900]);
+    for (stage, fault) in crashes(&sandbox).into_iter().enumerate() {
+        crash(&sandbox, &format!("{CHAIN} {fault}"));
         sandbox.ok(CHAIN);
         sandbox.holds("C.npy", &clean);
         for (place, resumed) in stages(&sandbox).iter().enumerate().take(stage + 1) {
             let (reused, units) = (resumed["reused_units"].as_u64(), resumed["units"].as_u64());
-            let is_kept = if place < stage { reused == units } else { reused > Some(0) };
+            let is_kept = if place < stage { reused == units } else { reused > Some(0) || units == Some(1) };
             assert!(is_kept || resumed["name"] == "recheck", "after a crash in stage {stage}: {resumed}");
         }
         std::fs::remove_file(sandbox.path("C.npy")).unwrap();
@@ -76,15 +83,15 @@ fn a_crash_in_any_stage_of_a_chain_keeps_the_finished_work() {
 
 #[test]
 fn on_resume_the_workers_find_what_was_damaged_meanwhile_and_nobody_is_blamed() {
-    let (sandbox, clean) = with_operands(CHAIN, [700, 600, 900]);
-    let last_attempt = 2 * stages(&sandbox).len();
+    let (sandbox, clean) = with_operands(CHAIN, [2200, 600, 900]);
+    let fault = crashes(&sandbox).pop().unwrap();
     for (pattern, options) in [
         ("staging-*/product-0", ""),
         ("staging-*/product-1", ""),
         ("attempts-*/*", ""),
         ("staging-*/*", "--verify"),
     ] {
-        crash(&sandbox, &format!("{CHAIN} --cores 1 --tasks 2 --fault master:crash@attempt={last_attempt}"));
+        crash(&sandbox, &format!("{CHAIN} {fault}"));
         damage(&sandbox, pattern);
         // The assembly must read the pieces again for their damage to matter.
         if pattern.starts_with("attempts") {
