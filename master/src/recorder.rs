@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use marla_common::events::Record;
+use marla_common::events::TimedEvent;
 use marla_common::{Error, IoContext, JobId, Result};
 use marla_storage::fs;
 use tokio::sync::oneshot;
@@ -23,8 +23,8 @@ const GATHERING: Duration = Duration::from_millis(5);
 
 enum Message {
     Journal(Vec<u8>),
-    Event(Record),
-    Flush(oneshot::Sender<()>),
+    Event(TimedEvent),
+    Flush(oneshot::Sender<bool>),
     Before(Box<dyn FnOnce() + Send>),
     BeginLook,
     EndLook { has_changed: bool },
@@ -116,7 +116,8 @@ impl Recorder {
                 if let Err(error) = result.and(journal.write(sync)).and(events.write(false)) {
                     report_failure.take().map(|report| report.send(error));
                 }
-                waiting.into_iter().for_each(|done| done.send(()).unwrap_or(()));
+                let is_whole = report_failure.is_some() && !trust.is_lost;
+                waiting.into_iter().for_each(|done| done.send(is_whole).unwrap_or(()));
             }
         };
         std::thread::Builder::new()
@@ -132,7 +133,7 @@ impl Recorder {
         let _ = self.messages.send(Message::Journal(journal::line(self.job, entry)));
     }
 
-    pub fn event(&self, record: Record) {
+    pub fn event(&self, record: TimedEvent) {
         let _ = self.messages.send(Message::Event(record));
     }
 
@@ -150,8 +151,8 @@ impl Recorder {
         let _ = self.messages.send(Message::EndLook { has_changed });
     }
 
-    /// Resolves when all that was recorded before has been written.
-    pub fn flush(&self) -> oneshot::Receiver<()> {
+    /// Resolves when all that was recorded before has been dealt with, to whether the journal really has all of it.
+    pub fn flush(&self) -> oneshot::Receiver<bool> {
         let (done, flushed) = oneshot::channel();
         let _ = self.messages.send(Message::Flush(done));
         flushed

@@ -167,3 +167,12 @@ fn a_large_product_that_the_first_release_left_half_done_keeps_its_finished_rows
         }
     }
 }
+
+#[test]
+fn spoiled_work_is_not_kept_for_another_command_either() {
+    let sandbox = unpacked("spoiled-1");
+    sandbox
+        .ok("run stream mates.fq --mapper ./cat.sh --chunk-size 333 --resume -o mates-half")
+        .says("cut between mates");
+    sandbox.holds("mates-half", sandbox.read("mates.fq"));
+}
