@@ -241,7 +241,9 @@ def assert_is_contraction(subscripts, arrays):
     assert (c.dtype, c.shape) == (np.result_type(*arrays), np.shape(expected))
     magnitudes = np.einsum(subscripts, *map(np.abs, wide), optimize=True)
     assert np.all(np.abs(c - expected) <= 32 * np.finfo(c.dtype).eps * magnitudes)
-    stored = [array.astype(array.dtype.newbyteorder(">"), order="F" if np.isfortran(array.T) else "C") for array in arrays]
+    stored = [
+        array.astype(array.dtype.newbyteorder(">"), order="F" if np.isfortran(array.T) else "C") for array in arrays
+    ]
     options = ["--workers=2", "--cores=3", "--tasks=5", "--buffer-size=1MB"]
     assert contract(subscripts, stored, *options, MARLA_KERNEL="portable").tobytes() == c.tobytes()
 
