@@ -7,7 +7,6 @@ use marla_common::ranks::PlannedNode;
 use marla_common::wire::Finished;
 use marla_common::{AttemptId, NodeId, StageIndex};
 use marla_dependencies::Moment;
-use marla_report::Report;
 use marla_scheduler::{Event, PlanRequest, PlannedStage};
 use marla_storage::piece::Pieces;
 
@@ -64,7 +63,6 @@ impl State {
                 .map(planned)
                 .collect(),
             had_stragglers: self.scheduler.had_stragglers(),
-            mixed_kernels: self.fold.current().kernel == Report::MIXED_KERNELS,
         })
     }
 

@@ -1,0 +1,15 @@
+//! Reading operands as plain numbers, whatever their order and type on disk.
+
+mod batch;
+mod gather;
+mod panels;
+mod recent;
+mod source;
+
+pub use batch::{Batch, BatchReader};
+pub use gather::{Converter, Gather, boxes, copy_box};
+#[cfg(test)]
+pub use panels::Stored;
+pub use panels::{Panel, SharedPanels};
+pub use recent::Recent;
+pub use source::Sources;
