@@ -39,9 +39,8 @@ static ALL: OnceLock<Vec<Entry>> = OnceLock::new();
 
 /// Completes the table with the jobs of a program that calls `marla::main`.
 pub fn register(extra: Vec<Job>) -> Result<()> {
-    let mut all = built_in();
-    all.extend(rust::entries(extra, &all)?);
-    ALL.set(all).map_err(|_| Error::invalid("marla::main may be called only once"))
+    ALL.set(rust::entries(extra, built_in())?)
+        .map_err(|_| Error::invalid("marla::main may be called only once"))
 }
 
 fn all() -> &'static [Entry] {

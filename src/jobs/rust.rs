@@ -12,14 +12,16 @@ use super::shared_args::ChunkArg;
 use crate::commands::run::run_job;
 use crate::run_options::{OutputArg, RunArgs, Tolerance};
 
-/// The program's own jobs, and then the PUMA jobs. One of the program's replaces a PUMA job of its name, so that no
-/// later job of marla's can break the program.
-pub fn entries(extra: Vec<Job>, built_in: &[Entry]) -> Result<Vec<Entry>> {
+/// The names that the manual tells programs to avoid. The list never grows.
+const RESERVED: [&str; 6] = ["matmul", "stream", "each", "streaming", "place", "help"];
+
+/// The whole table: `built_in`, the program's own jobs, and the PUMA jobs. A job of the program replaces one of marla's
+/// with its name, so that no later job of marla's can break the program.
+pub fn entries(extra: Vec<Job>, mut built_in: Vec<Entry>) -> Result<Vec<Entry>> {
     let mut jobs: Vec<Definition> = Vec::new();
     for job in extra.into_iter().map(Definition::of) {
-        let mut names =
-            built_in.iter().map(Entry::name).chain(jobs.iter().map(|other| other.name)).chain(["help"]);
-        check_name("job", job.name, names.any(|name| name == job.name))?;
+        let is_taken = RESERVED.contains(&job.name) || jobs.iter().any(|other| other.name == job.name);
+        check_name("job", job.name, is_taken)?;
         for (place, Parameter { name, .. }) in job.parameters.iter().enumerate() {
             let is_repeated = job.parameters[..place].iter().any(|other| other.name == *name);
             let is_taken = is_repeated || ["help", "output", "reducers", "config"].contains(name);
@@ -27,9 +29,11 @@ pub fn entries(extra: Vec<Job>, built_in: &[Entry]) -> Result<Vec<Entry>> {
         }
         jobs.push(job);
     }
-    let own = puma::jobs().map(Definition::of).into_iter();
-    let own: Vec<_> = own.filter(|own| jobs.iter().all(|job| job.name != own.name)).collect();
-    Ok(jobs.into_iter().chain(own).map(entry).collect())
+    let is_replaced = |name: &str| jobs.iter().any(|job| job.name == name);
+    built_in.retain(|own| !is_replaced(own.name()));
+    let puma: Vec<_> =
+        puma::jobs().map(Definition::of).into_iter().filter(|own| !is_replaced(own.name)).collect();
+    Ok(built_in.into_iter().chain(jobs.into_iter().chain(puma).map(entry)).collect())
 }
 
 fn entry(job: Definition) -> Entry {
@@ -171,13 +175,25 @@ mod tests {
     }
 
     #[test]
+    fn a_programs_job_replaces_any_of_marlas_that_has_no_reserved_name() {
+        let own = entries(Vec::new(), crate::jobs::built_in()).unwrap();
+        for name in own.iter().map(Entry::name).filter(|name| !RESERVED.contains(name)) {
+            let all = entries(vec![Job::new(name, "mine", |_| Ok(Idle))], crate::jobs::built_in()).unwrap();
+            let about = |entry: &Entry| {
+                (entry.under_run.as_ref().unwrap().grammar)().get_about().unwrap().to_string()
+            };
+            assert_eq!(Vec::from_iter(all.iter().filter(|entry| entry.name() == name).map(about)), ["mine"]);
+        }
+    }
+
+    #[test]
     fn names_that_cannot_work_are_refused() {
         let twice = job("a").option("x", "", None).side_file("x", "");
         let output = job("a").option("output", "", None);
         for jobs in
             [vec![job("stream")], vec![job("-a")], vec![job("a"), job("a")], vec![twice], vec![output]]
         {
-            assert!(entries(jobs, &crate::jobs::built_in()).is_err_and(|error| error.hint.is_some()));
+            assert!(entries(jobs, crate::jobs::built_in()).is_err_and(|error| error.hint.is_some()));
         }
     }
 }

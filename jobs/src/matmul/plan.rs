@@ -119,8 +119,8 @@ impl Round<'_> {
         let inputs_hash = match work {
             _ if work.is_by_tiles() => self.inputs_hash,
             Work::Run(_) | Work::Verify(_) => written.hash(self),
-            // No other master's look at the file counts.
-            Work::Recheck { epoch } => epoch.0.into(),
+            // No other master's look at the file counts, and it must never pass for a check that --verify asks for.
+            Work::Recheck { epoch } => checksum(epoch.0.into(), b"recheck"),
         };
         let name = if self.number == 0 { name.into() } else { format!("{name}-{}", self.number + 1) };
         Stage {
