@@ -117,7 +117,9 @@ impl Round<'_> {
             _ => product.layout.file_size(),
         });
         let inputs_hash = match work {
-            _ if work.is_by_tiles() => self.inputs_hash,
+            Work::Run(Pass::Compute) => self.inputs_hash,
+            // The first release journalled its checks under the round's own hash. They missed too much to be kept.
+            Work::Verify(Pass::Compute) => checksum(self.inputs_hash, b"verify"),
             Work::Run(_) | Work::Verify(_) => written.hash(self),
             // No other master's look at the file counts, and it must never pass for a check that --verify asks for.
             Work::Recheck { epoch } => checksum(epoch.0.into(), b"recheck"),

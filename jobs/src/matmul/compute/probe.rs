@@ -69,7 +69,9 @@ fn weights<T: Number>(c: &[T], width: usize, seed: u64) -> Vec<T> {
     let mut largest = vec![0.0; width];
     for row in c.chunks_exact(width) {
         for (largest, value) in largest.iter_mut().zip(row) {
-            *largest = if value.magnitude() > *largest { value.magnitude() } else { *largest };
+            // An infinity would give its column the weight 0, and hide every error in it.
+            let size = value.magnitude();
+            *largest = if size > *largest && size < f64::INFINITY { size } else { *largest };
         }
     }
     let smallest = largest.iter().copied().filter(|&size| size > 0.0).reduce(f64::min).unwrap_or(1.0);

@@ -65,6 +65,9 @@ impl Panel {
     }
 }
 
+/// What a stored panel may cost beyond its numbers: the rest of its last page, and its entry in the store.
+const OVERHEAD_BYTES: u64 = 5 << 10;
+
 /// Filled by the first core that needs it, while the others wait.
 type Slot = Arc<OnceLock<Result<Arc<Buffer>>>>;
 
@@ -88,7 +91,7 @@ impl SharedPanels {
         let slot = known.clone().unwrap_or_default();
         let dropped = match known {
             Some(_) => Vec::new(),
-            None => recent.insert(panel.stored.clone(), slot.clone(), panel.bytes() as u64),
+            None => recent.insert(panel.stored.clone(), slot.clone(), panel.bytes() as u64 + OVERHEAD_BYTES),
         };
         drop(recent);
         // Memory that is already paged in is much faster to fill than new memory.

@@ -31,16 +31,28 @@ impl Control for Wanted {
 
 #[test]
 fn one_element_of_a_4096_square_product_that_is_off_by_a_hundredth_is_caught_100_times_of_100() {
-    const SIDE: u64 = 4096;
+    assert_small_errors_are_caught(4096, None);
+}
+
+#[test]
+fn a_row_that_is_not_finite_or_is_huge_hides_no_error_in_the_others() {
+    [f32::INFINITY, f32::NAN, 1e30]
+        .into_iter()
+        .for_each(|odd| assert_small_errors_are_caught(512, Some(odd)));
+}
+
+/// `odd` takes the place of the first element of the left side, and so makes the result's first row odd too.
+fn assert_small_errors_are_caught(side: u64, odd: Option<f32>) {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), ChaCha8Rng::seed_from_u64(6));
     let inputs = ["A", "B"].map(|name| {
-        let values: Vec<f32> =
-            (&mut random).sample_iter(StandardNormal).take((SIDE * SIDE) as usize).collect();
-        let (path, header) = (folder.path().join(name), array(0, "<f4", &[SIDE, SIDE]).header.to_bytes());
+        let mut values: Vec<f32> =
+            (&mut random).sample_iter(StandardNormal).take((side * side) as usize).collect();
+        values[0] = odd.filter(|_| name == "A").unwrap_or(values[0]);
+        let (path, header) = (folder.path().join(name), array(0, "<f4", &[side, side]).header.to_bytes());
         std::fs::write(&path, [&header, bytemuck::cast_slice(&values)].concat()).unwrap();
         InputFile::find(&path).unwrap()
     });
-    let (product, budget) = (&product("<f4", &[SIDE, SIDE], &[SIDE, SIDE]), Budget::new(None, 1));
+    let (product, budget) = (&product("<f4", &[side, side], &[side, side]), Budget::new(None, 1));
     let sources = &Sources {
         inputs: inputs.into(),
         rounds: vec![],
@@ -56,7 +68,10 @@ fn one_element_of_a_4096_square_product_that_is_off_by_a_hundredth_is_caught_100
         Workbench { product, sources, shared, budget, tools: &mut tools, ensure_wanted: &|| Ok(()) };
     bench.compute(&tile, &terms, &mut right).unwrap();
     // Each alarm costs the time of computing again.
-    assert!((0..10).all(|seed| bench.doubtful_rows(&tile, &terms, &right, seed).unwrap().is_empty()));
+    assert!(
+        odd.is_some()
+            || (0..10).all(|seed| bench.doubtful_rows(&tile, &terms, &right, seed).unwrap().is_empty())
+    );
 
     let (mut checker, mut slabs) = (Tile::new(bench, tiling, 0), Slabs::default());
     let mut passes = |number: u64, values: &[f32]| {
@@ -81,11 +96,12 @@ fn one_element_of_a_4096_square_product_that_is_off_by_a_hundredth_is_caught_100
         is_right
     };
     assert!(passes(1, &right));
-    // A sum of 4096 products of standard normal values has a standard deviation of 64.
-    let error = 0.01 * 64.0;
+    // A sum of n products of standard normal values has a standard deviation of √n.
+    let error = 0.01 * (side as f32).sqrt();
+    let first = if odd.is_some() { tile.width() } else { 0 };
     for number in 2..102 {
         let mut wrong = right.clone();
-        wrong[random.random_range(0..right.len())] += if random.random() { error } else { -error };
+        wrong[random.random_range(first..right.len())] += if random.random() { error } else { -error };
         assert!(!passes(number, &wrong), "try {number}");
     }
 }
