@@ -59,7 +59,7 @@ impl BatchReader {
         let first_byte = view.data_offset + start * size;
         let is_plain = view.dtype == T::DTYPE && view.is_dense() && (count == 1 || step == each);
         if is_plain
-            && first_byte % size == 0
+            && first_byte.is_multiple_of(size)
             && let Some((window, bytes)) = source.window(first_byte..first_byte + count * each * size)
         {
             return Ok(bytemuck::cast_slice(paged_in(&self.window.insert(window)[bytes])));
