@@ -11,7 +11,7 @@ use crate::run_options::{OutputArg, RunArgs, Tolerance};
 
 /// Multiply and sum .npy files as numpy.einsum does
 #[derive(Args)]
-#[command(after_help = "Example:\n  marla run einsum 'bij,bjk,blk->bil' X.npy A.npy X.npy -o C.npy")]
+#[command(after_help = "Example:\n  marla run einsum 'bij,bjk,blk->bil' A.npy B.npy A.npy -o C.npy")]
 struct EinsumArgs {
     /// As for numpy.einsum, in quotes
     subscripts: String,

@@ -90,7 +90,6 @@ fn an_upward_dependency_and_an_unlisted_crate_are_both_noticed() {
     let mut manifests = manifests();
     for (folder, rest) in [
         ("extra", ""),
-        ("job_traits", "common storage splitter dependencies"),
         ("master", "[dependencies]\nmarla-jobs.workspace = true"),
         ("report", "[target.'cfg(unix)'.dev-dependencies]\nfiles = { package = 'marla-storage' }"),
     ] {

@@ -38,7 +38,7 @@ fn one_element_of_a_4096_square_product_that_is_off_by_a_hundredth_is_caught_100
 fn a_row_that_is_not_finite_or_is_huge_hides_no_error_in_the_others() {
     [f32::INFINITY, f32::NAN, 1e30]
         .into_iter()
-        .for_each(|odd| assert_small_errors_are_caught(512, Some(odd)));
+        .for_each(|odd| assert_small_errors_are_caught(2048, Some(odd)));
 }
 
 /// `odd` takes the place of the first element of the left side, and so makes the result's first row odd too.
