@@ -69,6 +69,8 @@ fn the_papers_rule_blacklists_healthy_nodes() {
 
 #[test]
 fn a_node_that_always_fails_is_out_after_at_most_ten_attempts_and_after_three_among_sound_peers() {
+    // Judged at the end, so that the figures are printed even if a job breaks the rule.
+    let mut breaches = Vec::new();
     for usual in [0.2, 0.05, 0.01, 0.0] {
         let (mut most, mut blacklisted, histories) = (0, 0, if usual == 0.0 { 100 } else { histories() });
         for seed in 0..histories {
@@ -78,16 +80,17 @@ fn a_node_that_always_fails_is_out_after_at_most_ten_attempts_and_after_three_am
             let limit = if usual == 0.0 && job.slots == 1 { 3 } else { 10 };
             // A job of few waves or few seconds may end while the node is still on probation.
             let waves = job.units as usize / (job.nodes * job.slots);
-            assert!(
-                failed <= limit && (is_out || waves < 40 || job.unit_time * (waves as u32) < seconds(40)),
-                "seed {seed} at {usual}: {failed}, {is_out}, {job:?}"
-            );
+            let may_stay = waves < 40 || job.unit_time * (waves as u32) < seconds(40);
+            if failed > limit || !(is_out || may_stay) {
+                breaches.push(format!("seed {seed} at {usual}: {failed}, {is_out}, {job:?}"));
+            }
             (most, blacklisted) = (most.max(failed), blacklisted + u64::from(is_out));
         }
         println!(
             "at {usual}, it failed at most {most} attempts, and was blacklisted in {blacklisted} of {histories} jobs"
         );
     }
+    assert!(breaches.is_empty(), "{breaches:#?}");
 }
 
 #[test]
