@@ -27,6 +27,16 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="module")
+def browser():
+    # These are imported here so that the other tests run without Playwright.
+    from browsing import bench_page
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright, bench_page.launch(playwright) as browser:
+        yield browser
+
+
 def marla(*arguments, status=0, before=(), **environment):
     command = [*before, MARLA, *map(str, arguments)]
     ended = subprocess.run(

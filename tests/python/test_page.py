@@ -1,22 +1,18 @@
 """The page in a real browser, live and saved; and the other routes that its token opens."""
 
-import contextlib
 import json
 import re
 import shutil
 import signal
 import subprocess
-import sys
 import time
 import urllib.request
 from pathlib import Path
 
 import pytest
+from browsing import PIXELS, bench_page, opened
 from conftest import MARLA, marla, report
-from playwright.sync_api import expect, sync_playwright
-
-sys.path.append(str(Path(__file__).resolve().parents[2] / "bench"))
-import page as bench_page  # noqa: E402
+from playwright.sync_api import expect
 
 HOSTILE = '</script><img src=x onerror=alert(1)>\x1b[31m"\\\u202e'
 AS_TEXT = '</script><img src=x onerror=alert(1)>\\u{1b}[31m"\\\\u{202e}'
@@ -25,23 +21,6 @@ NODE = f"node{HOSTILE}"
 MAPPER = """read line; case $MARLA_NODE in node*) echo "stderr$HOSTILE in $MARLA_INPUT" >&2; exit 3;; esac
 [ "$line" != 0059 ] || until [ -e gate ]; do sleep 0.05; done; sleep 0.1; echo "$line"
 """
-# Counts the pixels of a canvas that have one of the page's colours.
-PIXELS = """([id, name]) => {
-  const canvas = document.getElementById(id), probe = document.createElement("canvas").getContext("2d");
-  probe.fillStyle = getComputedStyle(canvas).getPropertyValue(`--${name}`);
-  probe.fillRect(0, 0, 1, 1);
-  const wanted = probe.getImageData(0, 0, 1, 1).data;
-  const data = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
-  let count = 0;
-  for (let at = 0; at < data.length; at += 4) {
-    count += data[at + 3] > 0 && [0, 1, 2].every((part) => Math.abs(data[at + part] - wanted[part]) < 6);
-  }
-  return count;
-}"""
-# What the browser says of a master that has gone, and of PIXELS.
-EXPECTED = re.compile("net::ERR_CONNECTION|net::ERR_EMPTY_RESPONSE|willReadFrequently")
-
-expect.set_options(timeout=60_000)
 
 
 def wait_for(what, found):
@@ -50,28 +29,6 @@ def wait_for(what, found):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return value
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright, bench_page.launch(playwright) as browser:
-        yield browser
-
-
-@contextlib.contextmanager
-def opened(browser, url, **settings):
-    """Fails if the page logs an error, opens a dialog, or asks for anything beside itself."""
-    with browser.new_context(**settings) as context:
-        page, trouble, asked = context.new_page(), [], []
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("dialog", lambda dialog: trouble.append(dialog.message))
-        page.on("console", lambda message: EXPECTED.search(message.text) or trouble.append(message.text))
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto(url)
-        yield page
-        assert trouble == []
-        own = url if url.startswith("file:") else url.split("?")[0]
-        assert asked and all(address.startswith(own) for address in asked), asked
 
 
 def page_address():
