@@ -1,5 +1,7 @@
 //! The event log: everything that happened under one master, a line of JSON each. Reports are folds of it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::causes::{Departure, StrikeReason};
@@ -257,6 +259,13 @@ pub enum LogEvent {
         node: NodeId,
         rank: u8,
         incapable: bool,
+    },
+    /// Follows `Started`, if the job has or had injected faults.
+    Injected {
+        /// For each of this run's faults, the `--fault` that it comes from.
+        written: Vec<String>,
+        /// How often each `--fault` fired under the job's earlier masters.
+        fired_before: BTreeMap<String, u64>,
     },
     Fired {
         fault: usize,

@@ -13,7 +13,7 @@ use crate::cluster::Pace;
 use crate::core_time::CoreTime;
 use crate::cost::Cost;
 use crate::counters::Counters;
-use crate::fault::FaultKind;
+use crate::fault::{FaultKind, Seed};
 use crate::gpus::{GpuShare, NodeGpus};
 use crate::input_reads::InputReads;
 use crate::item_files::{FileStamp, ItemRun};
@@ -274,6 +274,7 @@ pub struct Assignment {
 pub struct ArmedFault {
     pub place: usize,
     pub kind: FaultKind,
+    pub seed: Seed,
     /// The ordinals of the first and last attempt that it acts on.
     pub attempts: (u64, u64),
 }

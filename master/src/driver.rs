@@ -8,6 +8,7 @@ use marla_common::{Error, ErrorKind, Result, lock};
 use marla_dependencies::Moment;
 use marla_job_traits::Staged;
 use marla_scheduler::{Event, PlanRequest};
+use marla_storage::fs;
 use tokio::sync::oneshot;
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -19,7 +20,7 @@ use crate::planner::{Answer, Planner};
 use crate::state::State;
 use crate::surroundings::{real_cause, watch_surroundings};
 use crate::watch::{self, watch_dependencies};
-use crate::{Ending, ItemResults, injection};
+use crate::{Ending, ItemResults};
 
 pub struct Master {
     pub(crate) handle: Handle,
@@ -73,6 +74,9 @@ impl Master {
         };
         let (report, flushed) = {
             let mut state = handle.state();
+            // Faults end with the job, so that its report can be written.
+            fs::inject(Vec::new());
+            state.count_own_storage_faults();
             state.log(LogEvent::Over {
                 status,
                 error: result.as_ref().err().map(|error| error.message.clone()),
@@ -122,13 +126,14 @@ async fn serve(handle: &Handle, planner: &Arc<Planner>) -> Result<String> {
                     .map(|asked| (asked.request, spawn_blocking(move || planner.answer(asked))));
             }
             explain_stall(&state, planning.is_some(), &mut last_notice);
-            let faults = state.injection.take_own_faults();
-            ((!faults.is_empty()).then(|| (faults, state.recorder.flush())), next_pause(&state))
+            state.count_own_storage_faults();
+            let suffer = state.injection.take_own_faults();
+            (suffer.map(|suffer| (suffer, state.recorder.flush())), next_pause(&state))
         };
-        if let Some((faults, flushed)) = own_faults {
+        if let Some((suffer, flushed)) = own_faults {
             // This blocks the serving thread on purpose: the job must not run on, and perhaps end, before the fault strikes.
             std::thread::scope(|scope| drop(scope.spawn(|| flushed.blocking_recv())));
-            faults.into_iter().for_each(injection::suffer);
+            suffer();
             continue;
         }
         let answered = async {

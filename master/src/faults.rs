@@ -31,12 +31,12 @@ impl State {
     }
 
     pub fn deliver_faults(&mut self, node: &str) -> Vec<ArmedFault> {
-        let (armed, fired) = self.injection.deliver(node);
-        for (place, fault) in
-            fired.into_iter().map(|(place, fault)| (place, fault.clone())).collect::<Vec<_>>()
-        {
-            self.log(LogEvent::Fired { fault: place, times: 1 });
-            if injection::is_once_per_job(&fault) {
+        let (armed, new) = self.injection.deliver(node);
+        for (place, fault) in new {
+            if injection::fires_on_delivery(fault.kind) {
+                self.log(LogEvent::Fired { fault: place, times: 1 });
+            }
+            if fault.is_once_per_job() {
                 self.recorder.journal(&Entry::FaultFired(fault.text.into()));
             }
             if node == MASTER {
@@ -46,10 +46,16 @@ impl State {
         armed
     }
 
+    pub fn count_own_storage_faults(&mut self) {
+        for (fault, times) in self.injection.take_fired_in_storage() {
+            self.log(LogEvent::Fired { fault, times });
+        }
+    }
+
     /// The master's `drop` fault.
     pub fn loses_request(&mut self) -> bool {
         let attempt = self.fold.attempts();
-        for ArmedFault { place, kind, attempts: (_, last) } in self.deliver_faults(MASTER) {
+        for ArmedFault { place, kind, attempts: (_, last), .. } in self.deliver_faults(MASTER) {
             if matches!(kind, FaultKind::Drop(share) if attempt <= last && self.injection.happens(share)) {
                 self.log(LogEvent::Fired { fault: place, times: 1 });
                 return true;

@@ -1,11 +1,12 @@
 //! When each injected fault is armed. Workers carry out their own; the master's are carried out here.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
-use marla_common::JobId;
 use marla_common::fault::{Fault, FaultKind, MASTER, When};
 use marla_common::wire::ArmedFault;
+use marla_storage::fs::{self, Injected};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustix::process::{Signal, getpid, kill_process};
@@ -25,6 +26,8 @@ pub struct Injection {
     crashed: BTreeSet<String>,
     /// The master's own faults that are due, for the driver to carry out.
     own: Vec<FaultKind>,
+    /// The master's own faults of storage that have been delivered, by their places.
+    of_storage: Vec<(usize, Arc<Injected>)>,
     random: ChaCha8Rng,
 }
 
@@ -40,15 +43,16 @@ fn ends_the_process(kind: FaultKind) -> bool {
 }
 
 impl Injection {
-    pub fn new(faults: &[Fault], fired_before: &BTreeSet<String>, job: JobId) -> Self {
+    pub fn new(faults: &[Fault], spent: &BTreeSet<String>) -> Self {
         let state = |fault: &Fault| {
-            if fired_before.contains(&fault.text) { FaultState::Over } else { FaultState::Waiting }
+            if spent.contains(&fault.text) { FaultState::Over } else { FaultState::Waiting }
         };
         Self {
             faults: faults.iter().map(|fault| (fault.clone(), state(fault))).collect(),
             crashed: BTreeSet::new(),
             own: Vec::new(),
-            random: ChaCha8Rng::seed_from_u64(job.0),
+            of_storage: Vec::new(),
+            random: ChaCha8Rng::seed_from_u64(faults.iter().fold(0, |all, fault| all ^ fault.seed().0)),
         }
     }
 
@@ -56,8 +60,21 @@ impl Injection {
         self.random.random_bool(probability)
     }
 
-    pub fn take_own_faults(&mut self) -> Vec<FaultKind> {
-        std::mem::take(&mut self.own)
+    /// What carries out the master's own faults that are due, if there are any. It must be called on the serving thread,
+    /// so that a mute master really answers nobody.
+    pub fn take_own_faults(&mut self) -> Option<impl FnOnce() + use<>> {
+        let due = Some(std::mem::take(&mut self.own)).filter(|due| !due.is_empty())?;
+        let of_storage = self.of_storage.iter().map(|(_, fault)| fault.clone()).collect();
+        Some(move || {
+            fs::inject(of_storage);
+            due.into_iter().for_each(suffer);
+        })
+    }
+
+    /// How often each of the master's faults of storage has fired since this was last asked, by its place.
+    pub fn take_fired_in_storage(&self) -> Vec<(usize, u64)> {
+        let counts = self.of_storage.iter().map(|(place, fault)| (*place, fault.take_fired()));
+        counts.filter(|(_, times)| *times > 0).collect()
     }
 
     fn waiting(&self) -> impl Iterator<Item = When> + '_ {
@@ -94,25 +111,26 @@ impl Injection {
         nodes
     }
 
-    /// Returns the node's armed faults. It also returns those of them that count as fired now, because a worker that
-    /// crashes, hangs or falls silent cannot report that itself.
-    pub fn deliver(&mut self, node: &str) -> (Vec<ArmedFault>, Vec<(usize, &Fault)>) {
-        let (mut armed, mut fired) = (Vec::new(), Vec::new());
+    /// Returns the node's armed faults, and those of them that it had not been given before.
+    pub fn deliver(&mut self, node: &str) -> (Vec<ArmedFault>, Vec<(usize, Fault)>) {
+        let (mut armed, mut new) = (Vec::new(), Vec::new());
         for (place, (fault, state)) in self.faults.iter_mut().enumerate() {
             if fault.node != node || matches!(state, FaultState::Waiting | FaultState::Over) {
                 continue;
             }
             let attempts =
                 if let When::Attempts { first, last } = fault.when { (first, last) } else { (0, u64::MAX) };
-            armed.push(ArmedFault { place, kind: fault.kind, attempts });
-            let fires_once = ends_the_process(fault.kind) || matches!(fault.kind, FaultKind::Mute(_));
-            if std::mem::replace(state, FaultState::Delivered) == FaultState::Armed && fires_once {
+            armed.push(ArmedFault { place, kind: fault.kind, seed: fault.seed(), attempts });
+            if std::mem::replace(state, FaultState::Delivered) == FaultState::Armed {
                 self.crashed.extend((fault.kind == FaultKind::Crash).then(|| node.to_owned()));
                 self.own.extend((node == MASTER).then_some(fault.kind));
-                fired.push((place, &*fault));
+                if let (MASTER, FaultKind::Storage(kind)) = (node, fault.kind) {
+                    self.of_storage.push((place, Injected::new(kind, fault.seed())));
+                }
+                new.push((place, fault.clone()));
             }
         }
-        (armed, fired)
+        (armed, new)
     }
 
     pub fn has_crashed(&self, node: &str) -> bool {
@@ -129,16 +147,16 @@ impl Injection {
     }
 }
 
-pub fn is_once_per_job(fault: &Fault) -> bool {
-    ends_the_process(fault.kind)
+/// A worker that crashes, hangs or falls silent cannot report that, so the master counts it.
+pub fn fires_on_delivery(kind: FaultKind) -> bool {
+    ends_the_process(kind) || matches!(kind, FaultKind::Mute(_))
 }
 
-/// Called on the serving thread, so that a mute master really answers nobody.
-pub fn suffer(kind: FaultKind) {
+fn suffer(kind: FaultKind) {
     match kind {
         FaultKind::Crash => kill_process(getpid(), Signal::KILL).unwrap_or(()),
         FaultKind::Hang => kill_process(getpid(), Signal::STOP).unwrap_or(()),
         FaultKind::Mute(time) => std::thread::sleep(time),
-        FaultKind::Fail | FaultKind::Slow(_) | FaultKind::Corrupt | FaultKind::Drop(_) => {}
+        _ => {}
     }
 }

@@ -225,7 +225,9 @@ pub struct Memory {
     /// By stage and the hash of its inputs.
     pub deaths: BTreeMap<(StageIndex, u64), BTreeMap<Unit, Deaths>>,
     /// The injected faults that fire only once, and have.
-    pub fired_faults: BTreeSet<String>,
+    pub spent_faults: BTreeSet<String>,
+    /// How often each `--fault` has fired. This comes from the event log, which a fault of storage cannot stop.
+    pub faults_fired: BTreeMap<String, u64>,
 }
 
 pub fn recall(scratch: &Path, job: JobId) -> Result<Memory> {
@@ -237,7 +239,7 @@ pub fn recall(scratch: &Path, job: JobId) -> Result<Memory> {
         Entry::Deaths { stage, inputs_hash, unit, all, alone } => {
             memory.deaths.entry((stage, inputs_hash)).or_default().insert(unit, Deaths { all, alone });
         }
-        Entry::FaultFired(fault) => drop(memory.fired_faults.insert(fault.into_owned())),
+        Entry::FaultFired(fault) => drop(memory.spent_faults.insert(fault.into_owned())),
         Entry::Version(_) | Entry::Results { .. } | Entry::Released { .. } => {}
     })?;
     Ok(memory)

@@ -127,7 +127,10 @@ impl Master {
             .unwrap_or_default();
         let placement = options.placement.as_deref().map(Placement::load).transpose()?;
         let store = Store::new(&job.dir, id, Epoch(last.0 + 1), &job.spec.output);
-        let memory = journal::recall(&store.scratch, id)?;
+        let mut memory = journal::recall(&store.scratch, id)?;
+        if resumed && !stored.conditions.faults.is_empty() {
+            memory.faults_fired = stored_report(&job.dir, last)?.faults_fired;
+        }
         let listener = Listener::bind(options.listen)?;
         let second = listener.counterpart()?;
         let plain = if listener.certificate.is_none() { &listener } else { &second };

@@ -19,7 +19,9 @@ impl Handle {
     }
 
     pub fn findings(&self) -> Vec<NodeFinding> {
-        self.state().scheduler.findings()
+        let state = self.state();
+        // What injected faults do to a node says nothing about it, and must not count against it in later jobs.
+        if state.planner.job.options.is_emulated() { Vec::new() } else { state.scheduler.findings() }
     }
 
     /// A caller that feeds the job is told of these slots, and not of those that it has. A job gets slots only for units that

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use marla_common::defaults::FLUSH_WITHIN;
 use marla_common::events::TimedEvent;
 use marla_common::{Error, IoContext, JobId, Result};
-use marla_storage::fs;
+use marla_storage::fs::{self, Call};
 use tokio::sync::oneshot;
 
 use crate::journal::{self, Entry};
@@ -74,6 +74,16 @@ impl Log {
         self.pending.truncate(length.saturating_sub(self.length) as usize);
         self.length = self.length.min(length);
         self.file.set_len(self.length).and_then(|()| fs::flush(&self.file)).doing("write", &self.path)
+    }
+
+    /// Like `write`, where injected faults of storage act. They spare the event log, which must count them.
+    fn write_exposed(&mut self, is_awaited: bool) -> Result<()> {
+        if !self.pending.is_empty() {
+            fs::exposed(Call::Write, || Ok(()))
+                .doing("write", &self.path)
+                .inspect_err(|_| self.pending.clear())?;
+        }
+        self.write(is_awaited)
     }
 
     /// Writes what is pending, and flushes if that is due or `is_awaited`.
@@ -142,7 +152,9 @@ impl Recorder {
                     }
                 }
                 let is_awaited = !waiting.is_empty();
-                if let Err(error) = result.and(journal.write(is_awaited)).and(events.write(is_awaited)) {
+                if let Err(error) =
+                    result.and(journal.write_exposed(is_awaited)).and(events.write(is_awaited))
+                {
                     report_failure.take().map(|report| report.send(error));
                 }
                 let is_whole = report_failure.is_some() && !trust.is_lost;

@@ -71,12 +71,15 @@ impl State {
             emulated: options.is_emulated(),
             faults: options.faults.iter().map(|fault| fault.text.clone()).collect(),
         };
+        let written = Vec::from_iter(options.faults.iter().map(|fault| fault.written.clone()));
+        let injected = (!written.is_empty() || !memory.faults_fired.is_empty())
+            .then(|| LogEvent::Injected { written, fired_before: memory.faults_fired.clone() });
         let mut state = Self {
             scheduler: Scheduler::new(options.rules.clone(), store.epoch),
             roster: Roster::default(),
             allocation_ends: AllocationEnds::default(),
             stages: StageTable::default(),
-            injection: Injection::new(&options.faults, &memory.fired_faults, store.id),
+            injection: Injection::new(&options.faults, &memory.spent_faults),
             liveness: Liveness::new(options.rules.lease),
             planner: Arc::new(planner),
             recorder,
@@ -92,7 +95,7 @@ impl State {
             abridger: None,
             driver,
         };
-        state.log(started);
+        [started].into_iter().chain(injected).for_each(|event| state.log(event));
         for name in state.memory.strikes.keys().cloned().collect::<Vec<_>>() {
             state.node_id(&name);
         }

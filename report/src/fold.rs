@@ -45,6 +45,8 @@ struct NodeLoad {
 #[derive(Clone, Default)]
 pub struct Fold {
     report: Report,
+    /// For each of the report's faults, its key in `faults_fired`.
+    written_faults: Vec<String>,
     first_task: Option<f64>,
     stage: StageIndex,
     /// The stages that no master can take from the journal.
@@ -261,7 +263,17 @@ impl Fold {
                 }
                 (node.rank, node.incapable) = (*rank, *incapable);
             }
-            LogEvent::Fired { fault, times } => self.report.faults.get_mut(*fault)?.fired += times,
+            LogEvent::Injected { written, fired_before } => {
+                let unfired = written.iter().map(|fault| (fault.clone(), 0));
+                self.report.faults_fired = unfired.chain(fired_before.clone()).collect();
+                self.written_faults.clone_from(written);
+            }
+            LogEvent::Fired { fault, times } => {
+                let of_node = self.report.faults.get_mut(*fault)?;
+                of_node.fired += times;
+                let written = self.written_faults.get(*fault).unwrap_or(&of_node.fault);
+                *self.report.faults_fired.entry(written.clone()).or_default() += times;
+            }
             LogEvent::Counted { counters } => add_counters(&mut self.report.counters, counters),
             LogEvent::Abridged => _ = self.unlisted.get_or_insert_default(),
             LogEvent::Over { status, error } => {

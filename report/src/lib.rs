@@ -16,6 +16,8 @@ mod suspects;
 mod throughput;
 mod version_1;
 
+use std::collections::BTreeMap;
+
 use marla_common::counters::Counters;
 use marla_common::events::{JobStatus, Origin, Outcome};
 use marla_common::stage::SizedBy;
@@ -45,6 +47,9 @@ pub struct Report {
     pub shared_fraction: Option<f64>,
     pub counters: Counters,
     pub faults: Vec<FaultReport>,
+    /// For each `--fault` as the user wrote it, how often it has fired in all the job's runs.
+    #[serde(default)]
+    pub faults_fired: BTreeMap<String, u64>,
     #[serde(default)]
     pub diagnosis: Option<Diagnosis>,
     #[serde(default)]

@@ -127,7 +127,8 @@ pub struct RunArgs {
     /// Patience with no workers, or with an outage [default: 60s; no limit for workers with --workers 0]
     #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = "Faults")]
     pub wait: Option<Duration>,
-    /// Inject fail, crash, hang, slow=4, corrupt, drop=0.2 or mute=3s, at 2s, 40% or attempt=1-3; repeats
+    /// Inject fail, flaky=0.1, crash, hang, slow=4, corrupt, drop=0.2, mute=3s, io-error=0.1, stale=0.1, stall=3s or full,
+    /// at 2s, 40% or attempt=1-3; repeats
     #[arg(long, value_name = "NODE:KIND[=ARG][@WHEN]", value_parser = parse_faults, help_heading = "Faults")]
     pub fault: Vec<Faults>,
     /// Check the result, on another node if there is one, before it is committed

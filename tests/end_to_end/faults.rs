@@ -85,6 +85,62 @@ fn every_kind_of_fault_fires_and_leaves_the_bytes_alone() {
 }
 
 #[test]
+fn faults_of_storage_meet_the_real_handling_of_each_error() {
+    let (sandbox, clean) = Sandbox::with_matrices(1000);
+    let run = |fault: &str| sandbox.run(&format!("{MULTIPLY} --workers 2 --tasks 8 --fault {fault}"));
+    for (fault, cause) in [
+        ("w1:io-error=1@attempt=1", Some("Input/output error")),
+        ("w1:stale=1@attempt=1", Some("Stale file handle")),
+        ("w1:stall=0.1s", None),
+        ("master:stall=0.1s", None),
+    ] {
+        run(fault).exits(0);
+        sandbox.holds("C.npy", &clean);
+        let report = sandbox.json("r.json");
+        let failed = attempts(&report, "outcome", "failed");
+        assert_eq!(failed.is_empty(), cause.is_none(), "{fault}");
+        assert!(
+            failed.iter().all(|it| it["cause"].as_str().unwrap().ends_with(cause.unwrap())),
+            "{failed:?}"
+        );
+        assert!(report["faults_fired"][fault].as_u64() > Some(0), "{fault}");
+    }
+    for (fault, status, words) in [
+        ("w[0-1]:full", 75, "make room on that disk"),
+        ("master:full", 75, "make room on that disk"),
+        ("master:io-error=1", 1, "Input/output error"),
+    ] {
+        run(fault).exits(status).says(words);
+        // A node that had not heard of its fault before the stop has it still to come.
+        let resumed = run(fault);
+        if resumed.status == 75 { run(fault) } else { resumed }.exits(0);
+        sandbox.holds("C.npy", &clean);
+        assert!(sandbox.json("r.json")["faults_fired"][fault].as_u64() > Some(0), "{fault}");
+    }
+}
+
+#[test]
+fn a_flaky_fault_fails_the_same_runs_each_time_and_is_counted_over_all_masters() {
+    let sandbox = Sandbox::new();
+    let each = "run each --grid n=1..30 -o out --fresh --report r.json --strike-rule paper --attempts 9 --strikes 99";
+    let program = r#"-- sh -c 'echo "$1" >> ran' _ {n}"#;
+    let runs = [(); 2].map(|()| {
+        sandbox.ok(&format!("{each} --cores 1 --tasks 30 --fault w0:flaky=0.3 {program}"));
+        sandbox.shell("sort ran; rm ran")
+    });
+    let repeats = runs[0].lines().count() - 30;
+    assert!(runs[0] == runs[1] && repeats > 0, "{runs:?}");
+    assert_eq!(sandbox.json("r.json")["faults_fired"], serde_json::json!({"w0:flaky=0.3": repeats}));
+
+    let command = "run each --grid n=1..9 -o other --report r.json --workers 3 --tasks 9 \
+        --fault w[0-1]:crash --fault master:crash@100% --fault w2:slow@attempt=99 -- echo {n}";
+    sandbox.run(command).exits(-9);
+    sandbox.ok(command);
+    let expected = serde_json::json!({"w[0-1]:crash": 2, "master:crash@100%": 1, "w2:slow@attempt=99": 0});
+    assert_eq!(sandbox.json("r.json")["faults_fired"], expected);
+}
+
+#[test]
 fn a_hung_worker_is_got_round_by_a_duplicate_or_else_by_its_lease() {
     let (sandbox, clean) = Sandbox::with_matrices(500);
     for (options, field, value) in

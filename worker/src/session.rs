@@ -122,6 +122,7 @@ impl<'a> Session<'a> {
             end = self.pull_loop() => Ok(end),
         };
         driver.leave();
+        driver.context.faults.arm(Vec::new());
         if self.hangs {
             return Ok(End::Hung);
         }
@@ -207,9 +208,9 @@ impl<'a> Session<'a> {
     async fn send(&mut self, pull: &Pull) -> Option<Reply> {
         let faults = &self.driver.context.faults;
         let mut drops = faults.acting_on(self.driver.ask(WorkerMachine::ordinal)).into_iter();
-        let lost =
-            drops.find(|(_, kind)| matches!(kind, FaultKind::Drop(share) if self.random.random_bool(*share)));
-        lost.inspect(|(place, _)| faults.count(*place));
+        let lost = drops
+            .find(|fault| matches!(fault.kind, FaultKind::Drop(share) if self.random.random_bool(share)));
+        lost.inspect(|fault| faults.count(fault.place));
         if lost.is_some() && self.random.random() {
             return None;
         }

@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use marla_common::counters::ensure_few_counters;
-use marla_common::fault::FaultKind;
+use marla_common::fault::{FaultKind, INJECTED_FAILURE};
 use marla_common::value::Value;
-use marla_common::wire::{Finished, Rejection, Welcome};
+use marla_common::wire::{ArmedFault, Finished, Rejection, Welcome};
 use marla_common::{Error, ErrorKind, Result, Unit, lock};
 use marla_job_traits::{Control, Produced, SlotState, UnitContext};
 use marla_scheduler::worker::UnitOutcome;
@@ -129,6 +129,7 @@ impl UnitRunner {
 
     fn produce(&mut self, session: &SessionContext, attempt: &OpenAttempt, unit: Unit) -> Result<Produced> {
         let assignment = &attempt.assignment;
+        let faults = session.faults.start_unit(assignment.ordinal);
         let stage = match attempt.stage.get() {
             Some(stage) => stage,
             None => {
@@ -137,7 +138,7 @@ impl UnitRunner {
             }
         };
         let (mut corrupts, mut slowdown, mut fails) = (false, 1.0, false);
-        for (place, kind) in session.faults.acting_on(assignment.ordinal) {
+        for &ArmedFault { place, kind, .. } in &faults {
             match kind {
                 FaultKind::Fail => fails = true,
                 FaultKind::Corrupt => corrupts = true,
@@ -149,7 +150,7 @@ impl UnitRunner {
             }
         }
         if fails {
-            return Err(Error::failed("an injected fault failed it"));
+            return Err(Error::failed(INJECTED_FAILURE));
         }
         let started = Instant::now();
         let produced = stage.execute.run(&UnitContext {
@@ -164,6 +165,10 @@ impl UnitRunner {
             corrupts,
         })?;
         ensure_few_counters(&produced.counters)?;
+        // Only now, so that the retry meets whatever this run has left behind.
+        if faults.iter().any(|fault| session.faults.fails_run(fault, assignment, unit)) {
+            return Err(Error::failed(INJECTED_FAILURE));
+        }
         let stretched = |time: Duration| Duration::from_secs_f64((time.as_secs_f64() * slowdown).min(1e9));
         let end = match &session.welcome.pace {
             None if slowdown == 1.0 => return Ok(produced),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 
 use marla_common::{IoContext, Result};
-use marla_storage::fs::SharedFile;
+use marla_storage::fs::{self, Call, SharedFile};
 use marla_storage::timing;
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, splice};
@@ -44,14 +44,15 @@ impl<'a> Feeder<'a> {
         let Some((file, range)) = &mut self.input.stretch else { return self.copy() };
         let length = (range.end - range.start).min(BUFFER as u64) as usize;
         file.expect_in_order(range.clone());
-        let send = || {
+        let mut send = || {
             splice(&*file.handle(), Some(&mut range.start), &self.pipe, None, length, SpliceFlags::NONBLOCK)
         };
-        match timing::reading(0, send) {
+        let sent = timing::reading(0, || fs::exposed(Call::Read, || Ok(send()?)));
+        match sent.map_err(|error| Errno::from_io_error(&error)) {
             Ok(sent @ 1..) => timing::reading(sent, || self.spliced += sent as u64),
             Ok(0) if length == 0 => return Ok(false),
-            Err(Errno::PIPE) => return Ok(false),
-            Err(Errno::INTR) => {}
+            Err(Some(Errno::PIPE)) => return Ok(false),
+            Err(Some(Errno::INTR)) => {}
             // Splicing failed, so skip what has been sent and go on with plain reads. Those recover from a stale
             // handle, work on any filesystem, and give a good message if something else is wrong.
             _ => {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use marla_common::cluster::{Cluster, EmulatedNode, Pace};
-use marla_common::fault::{FaultKind, MASTER};
+use marla_common::fault::MASTER;
 use marla_common::options::{MOST_LOCAL_WORKERS, RunOptions};
 use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result, checksum, defaults};
@@ -255,8 +255,11 @@ impl<'a> SettingReader<'a> {
             .shape(|bytes| self.command_line.matmul_unit_bytes(bytes))
             .map_err(|error| keys.blame("size", error))?;
         let Setting { model, shape, options, cluster, .. } = setting;
-        if options.faults.iter().any(|fault| fault.node == MASTER || fault.kind == FaultKind::Corrupt) {
-            return Err(keys.mistake("fault", "the simulator models neither corrupt nor the master's faults"));
+        if let Some(fault) = options.faults.iter().find(|fault| !crate::simulator::is_modelled(fault)) {
+            let error = keys.mistake("fault", &format!("the simulator does not model {}", fault.written));
+            return Err(error.hint(
+                "it models a node's fail, flaky, crash, hang, slow, drop and mute; others need real runs",
+            ));
         }
         let lacking = match shape.bytes {
             0 => model.unit_cost.is_zero().then_some("model.unit-cost"),

@@ -23,6 +23,7 @@ use placement::Blocks;
 use scene::Scene;
 use world::World;
 
+pub use faults::is_modelled;
 pub use world::{CoreUse, Simulated};
 
 pub fn run(setting: &Setting, cluster: &Cluster, seed: u64) -> Result<Simulated> {

@@ -9,6 +9,7 @@
 //! - `flock` and `RENAME_NOREPLACE` cannot be relied on. So the one node that may do something is chosen by `link`.
 
 mod access;
+mod injection;
 mod kind;
 mod names;
 mod open_files;
@@ -32,6 +33,7 @@ use rustix::io::Errno;
 use crate::timing;
 
 pub use access::{copy_access, is_own, make_private_folder, protect_entries};
+pub use injection::{Call, Injected, exposed, inject};
 pub use kind::is_networked;
 pub use marla_common::defaults::BLOCK;
 pub use names::{forget_names, is_absence, is_unlisted, look, refresh_folder, refreshed};
@@ -136,7 +138,7 @@ pub fn touch(path: &Path) {
 
 /// Makes a file's bytes, or a folder's names, survive a power loss.
 pub fn sync_path(path: &Path) -> Result<()> {
-    match File::open(path).and_then(|file| file.sync_all()) {
+    match exposed(Call::Write, || File::open(path)?.sync_all()) {
         // Some filesystems cannot flush a folder, and need not: they make each name durable at once.
         Err(error)
             if matches!(Errno::from_io_error(&error), Some(Errno::INVAL | Errno::OPNOTSUPP))

@@ -18,7 +18,7 @@ use marla_common::lock;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use rustix::io::Errno;
 
-use super::{STALE_TRIES, is_stale};
+use super::{Call, STALE_TRIES, exposed, is_stale};
 
 /// Links that lead to further links are followed this deep, which also ends a loop of them.
 const DEEPEST_LINK: u32 = 8;
@@ -60,6 +60,7 @@ pub fn refresh_folder(folder: &Path) {
 /// Calls `operation`, which opens or examines `path`. It fails for a missing name only if the server says so now, and
 /// it is repeated if a handle goes stale. Where the name is there and its folder is known, this costs no request.
 pub fn look<T>(path: &Path, mut operation: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let mut operation = || exposed(Call::Read, &mut operation);
     let asked_earlier = ask_on_the_way(path, DEEPEST_LINK);
     let mut result = operation();
     if result.as_ref().is_err_and(is_absence) {

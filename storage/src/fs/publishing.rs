@@ -10,7 +10,7 @@ use marla_common::{IoContext, Result};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::{copy_access, flush, is_networked, look, refreshed, sync_name};
+use super::{Call, copy_access, exposed, flush, is_networked, look, refreshed, sync_name};
 
 const OWNER_ONLY: u32 = 0o600;
 
@@ -44,7 +44,7 @@ fn write_and_close(path: &Path, mut bytes: impl Read, (mode, sync): (u32, bool))
     let mut options = OpenOptions::new();
     options.write(true).create(true).truncate(false).mode(mode).custom_flags(libc::O_NOFOLLOW);
     let mut file = options.open(path)?;
-    io::copy(&mut bytes, &mut file)?;
+    exposed(Call::Write, || io::copy(&mut bytes, &mut file))?;
     if sync || is_networked(path) { flush(&file) } else { Ok(()) }
 }
 

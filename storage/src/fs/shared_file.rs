@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, RwLock};
 use marla_common::{Error, IoContext, Result, lock};
 use rustix::io::Errno;
 
-use super::{STALE_TRIES, flush, is_networked, is_stale, open_expected};
+use super::{Call, STALE_TRIES, exposed, flush, is_networked, is_stale, open_expected};
 use crate::input::Stamp;
 use crate::read_ahead::ReadAhead;
 use crate::timing;
@@ -62,7 +62,9 @@ impl SharedFile {
     /// Opens the file, making it if need be, and keeps what it holds.
     pub fn create(path: &Path) -> Result<Self> {
         let file = timing::writing(0, || {
-            OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)
+            exposed(Call::Write, || {
+                OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)
+            })
         });
         file.map(|file| Self::with(path, true, file)).doing("create", path)
     }
@@ -93,6 +95,7 @@ impl SharedFile {
     /// Runs `operation`, and opens the file again if its handle has gone stale. A file that is open for writing is
     /// not opened again: earlier writes may have been lost, so the attempt must fail.
     fn reopening<T>(&self, mut operation: impl FnMut(&File) -> io::Result<T>) -> io::Result<T> {
+        let mut operation = |file: &File| exposed(Call::Read, || operation(file));
         for _ in 1..STALE_TRIES {
             match operation(&self.handle()) {
                 Err(error) if is_stale(&error) && !self.writable => super::forget_names(),
@@ -116,7 +119,8 @@ impl SharedFile {
 
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
         let _writing = self.writes.read();
-        let written = timing::writing(bytes.len(), || self.handle().write_all_at(bytes, offset));
+        let write = || self.handle().write_all_at(bytes, offset);
+        let written = timing::writing(bytes.len(), || exposed(Call::Write, write));
         written.doing("write", &self.path).inspect_err(|error| {
             lock(&self.write_error).get_or_insert_with(|| error.clone());
         })
@@ -148,7 +152,7 @@ impl SharedFile {
     }
 
     pub fn flush(&self) -> Result<()> {
-        let flushed = flush(&self.handle()).doing("flush", &self.path);
+        let flushed = exposed(Call::Write, || flush(&self.handle())).doing("flush", &self.path);
         drop(self.writes.write());
         lock(&self.write_error).take().map_or(flushed, Err)
     }

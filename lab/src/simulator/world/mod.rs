@@ -62,6 +62,7 @@ struct AttemptModel {
     id: AttemptId,
     stage: StageIndex,
     ordinal: u64,
+    earlier_failures: u32,
     /// No unit starts before this, which stands for the cost of fetching and opening a task.
     ready: Duration,
     /// How many times as long as usual its units take.
@@ -227,8 +228,11 @@ impl<'a> World<'a> {
     /// Starts the master. It knows the nodes' names, and waits for workers.
     pub(super) fn begin(&mut self) {
         let policy = self.scene.options.rules.policy.0.to_string();
-        let (version, job, faults) = (events::VERSION, String::new(), Vec::new());
+        let (version, job) = (events::VERSION, String::new());
+        let (faults, written) =
+            self.scene.options.faults.iter().map(|fault| (fault.text.clone(), fault.written.clone())).unzip();
         self.log(LogEvent::Started { version, job, policy, emulated: true, faults, command: String::new() });
+        self.log(LogEvent::Injected { written, fired_before: Default::default() });
         self.feed(None, Event::Starting(1));
         for (id, node) in self.ids().zip(&self.scene.cluster.nodes) {
             let ranked = self.scene.ranks.as_ref().map(|ranks| ranks[id.index() % self.first_nodes()]);
@@ -241,7 +245,7 @@ impl<'a> World<'a> {
         let mut order: Vec<_> = self.ids().take(self.first_nodes()).collect();
         for &id in &order {
             self.join(id);
-            for (_, when) in self.nodes[id.index()].faults.0.clone() {
+            for when in self.nodes[id.index()].faults.moments() {
                 match when {
                     When::After(time) => self.schedule(time, Step::Fault(id)),
                     When::Progress(share) => self.milestones.push((share, id)),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use marla_common::events::LogEvent;
-use marla_common::fault::FaultKind;
+use marla_common::fault::{FaultKind, INJECTED_FAILURE};
 use marla_common::unit_result::Piece;
 use marla_common::wire::{self, Finished};
 use marla_common::{AttemptId, Error, NodeId, Unit};
@@ -76,10 +76,11 @@ impl World<'_> {
     pub(super) fn pull(&mut self, id: NodeId) {
         let (moment, node) = (self.moment(), &mut self.nodes[id.index()]);
         node.next_pull = Duration::MAX;
-        let is_dropped = |kind| matches!(kind, FaultKind::Drop(share) if self.random.random_bool(share));
+        let happens = |share| self.random.random_bool(share);
         // A worker learns of its faults from its first answer.
-        let is_lost =
-            node.machine.has_reported() && node.faults.acting(moment, node.machine.ordinal()).any(is_dropped);
+        let is_lost = node.machine.has_reported()
+            && node.state != NodeState::Dead
+            && node.faults.loses_request(moment, node.machine.ordinal(), happens);
         match node.state {
             NodeState::Dead => return,
             _ if is_lost || self.now < node.mute_until => return self.pull_at(id, self.now + RETRY),
@@ -91,6 +92,7 @@ impl World<'_> {
         node.machine.handle(self.now, WorkerEvent::TimeLeft(time_left));
         let status = node.machine.status(self.now, wire::ROOM_FOR_RESULTS);
         node.has_news = false;
+        self.count_faults(id);
         self.feed(Some(id), Event::Heard { node: id, status });
         let (node, model) = (&mut self.nodes[id.index()], &self.scene.model);
         if node.state == NodeState::Joined {
@@ -100,6 +102,7 @@ impl World<'_> {
                 id: assignment.attempt,
                 stage: assignment.stage,
                 ordinal: assignment.ordinal,
+                earlier_failures: assignment.earlier_failures,
                 ready: self.now + model.task_cost,
                 luck: if model.spread > 0.0 { luck(&mut self.random, model.spread) } else { 1.0 },
             }));
@@ -133,7 +136,7 @@ impl World<'_> {
         loop {
             let (moment, node) = (self.moment(), &mut self.nodes[id.index()]);
             match node.faults.fire(moment, node.machine.ordinal()) {
-                None => return,
+                None => return self.count_faults(id),
                 Some(FaultKind::Mute(time)) => node.mute_until = self.now + time,
                 Some(kind) => {
                     self.end_session(id, NodeState::Dead);
@@ -145,15 +148,30 @@ impl World<'_> {
         }
     }
 
+    /// As on a real node, the master hears of fired faults with the node's next pull.
+    fn count_faults(&mut self, id: NodeId) {
+        for fault in self.nodes[id.index()].faults.take_fired() {
+            self.log(LogEvent::Fired { fault, times: 1 });
+        }
+    }
+
     pub(super) fn end_unit(&mut self, id: NodeId, slot: SlotId, attempt: AttemptId) {
-        let node = &mut self.nodes[id.index()];
+        let (moment, node) = (self.moment(), &mut self.nodes[id.index()]);
         // The unit may have been cancelled meanwhile.
         let Some((_, unit)) = node.machine.running_on(slot).filter(|&(running, _)| running == attempt) else {
             return;
         };
-        let Some(&AttemptModel { stage, .. }) = node.attempts.iter().find(|held| held.id == attempt) else {
+        let Some(&AttemptModel { stage, ordinal, earlier_failures, .. }) =
+            node.attempts.iter().find(|held| held.id == attempt)
+        else {
             return;
         };
+        if node.faults.fails_run(moment, ordinal, (stage, unit, earlier_failures)) {
+            let outcome = UnitOutcome::Failed(Error::failed(INJECTED_FAILURE));
+            node.machine.handle(self.now, WorkerEvent::UnitEnded { slot, outcome });
+            self.follow_instructions(id);
+            return self.tell_news(id);
+        }
         let done = Finished {
             unit,
             result: Piece::default().into(),
@@ -203,13 +221,10 @@ impl World<'_> {
         let (scene, moment) = (self.scene, self.moment());
         let Node { machine, attempts, faults, pace, .. } = &mut self.nodes[id.index()];
         let Some(held) = attempts.iter().find(|held| held.id == attempt) else { return };
-        let acting = || faults.acting(moment, held.ordinal);
-        if acting().any(|kind| kind == FaultKind::Fail) {
-            let outcome = UnitOutcome::Failed(Error::failed("an injected fault failed it"));
+        let Some(slowdown) = faults.slowdown(moment, held.ordinal) else {
+            let outcome = UnitOutcome::Failed(Error::failed(INJECTED_FAILURE));
             return machine.handle(self.now, WorkerEvent::UnitEnded { slot, outcome });
-        }
-        let slowdown: f64 =
-            acting().map(|kind| if let FaultKind::Slow(by) = kind { by } else { 1.0 }).product();
+        };
         let by_size = scene.work_of(held.stage, unit) as f64 / pace.bytes_per_second;
         let usual = (by_size + scene.model.unit_cost.as_secs_f64()) * scene.length_of(held.stage, unit);
         let nominal = bounded_duration(usual * slowdown * held.luck);
