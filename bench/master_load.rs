@@ -23,6 +23,7 @@ async fn serve(contact: Contact, number: u64) -> Result<(), String> {
         process: number,
         cores: 1,
         cores_given: true,
+        processors: None,
         memory: 1 << 30,
         gpus: Default::default(),
         clock: 1.0,

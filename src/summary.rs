@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use marla_common::contact::Page;
 use marla_common::events::JobStatus;
 use marla_common::text::{counted, first_few, grouped, printable, seconds, size};
-use marla_report::{NodeReport, Report, StageReport};
+use marla_report::{NodeReport, Report, RunEnding, RunReport, StageReport};
 use marla_storage::system::{host_name, variable};
 
 /// The policy, and whether the figures are emulated.
@@ -79,11 +79,27 @@ pub fn diagnosis(report: &Report) -> Vec<String> {
         .filter(|(_, percent)| *percent > 0.0)
         .map(|(name, percent)| format!("{name} {percent}%"))
         .collect();
-    vec![
-        format!("time: {}", shares.join(", ")),
-        format!("diagnosis: {}", diagnosis.finding),
-        format!("advice: {}", diagnosis.advice),
-    ]
+    let words = |label: &str, finding: &str, advice: &str| {
+        [format!("{label}: {finding}"), format!("advice: {advice}")]
+    };
+    let mut lines = vec![format!("time: {}", shares.join(", "))];
+    lines.extend(words("diagnosis", &diagnosis.finding, &diagnosis.advice));
+    lines.extend(diagnosis.causes.iter().skip(1).flat_map(|it| words("also", &it.finding, &it.advice)));
+    lines.extend(diagnosis.lesser_causes.iter().map(|it| format!("minor: {}", it.finding)));
+    lines
+}
+
+/// A line for each run of a job that was resumed.
+pub fn runs(report: &Report) -> Vec<String> {
+    let line = |(number, run): (u64, &RunReport)| {
+        let ending = format!("run {number}: {}", run.ending.words());
+        if run.ending == RunEnding::Unknown {
+            return ending;
+        }
+        let nodes = counted(run.nodes.iter().filter(|node| node.cores > 0).count() as u64, "node");
+        format!("{ending}, {}, {nodes}, {}", seconds(run.seconds), counted(run.failures, "failed attempt"))
+    };
+    (1..).zip(&report.runs).filter(|_| report.runs.len() > 1).map(line).collect()
 }
 
 pub fn strikes(report: &Report) -> Vec<String> {

@@ -1,4 +1,5 @@
-//! Why a node left the job, and why it got a strike. Code matches these types; people read the sentences beside them.
+//! Why a node left the job, why it got a strike, and why the job stopped. Code matches these types; people read the
+//! sentences beside them.
 
 use std::fmt;
 use std::time::Duration;
@@ -62,6 +63,18 @@ pub enum StrikeReason {
     WrongResult,
     /// It rejected a result that turned out to be right.
     WrongRejection,
-    /// These are no new strikes: the node had them before the job resumed.
+    /// These are no new strikes: the node had them before the job resumed, or in its pool.
     CarriedOver,
+}
+
+/// The reasons for a stop that a report tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    /// By `marla cancel`, Ctrl-C, a signal or the caller.
+    Cancelled,
+    /// At a time limit, or a batch system's warning of one.
+    OutOfTime,
+    /// The master went without a word. Only a reader of its log says this.
+    Killed,
 }

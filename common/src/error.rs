@@ -6,6 +6,7 @@ use std::path::Path;
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
+use crate::causes::StopReason;
 use crate::cost::Cost;
 use crate::{StageIndex, Unit};
 
@@ -41,11 +42,14 @@ pub struct Error {
     /// If a user's program has failed: what that run had used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<Box<Cost>>,
+    /// If it stops a job: the reason that the report gives.
+    #[serde(skip)]
+    pub stop: Option<StopReason>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None, cost: None }
+        Self { kind, message: message.into(), hint: None, cost: None, stop: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -104,6 +108,11 @@ impl Error {
     #[must_use]
     pub fn costing(self, cost: Cost) -> Self {
         Self { cost: Some(cost.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn because(self, stop: StopReason) -> Self {
+        Self { stop: Some(stop), ..self }
     }
 
     /// Puts `place` in front of the message.

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::causes::{Departure, StrikeReason};
+use crate::causes::{Departure, StopReason, StrikeReason};
 use crate::core_time::CoreTime;
 use crate::counters::Counters;
 use crate::input_reads::InputReads;
+use crate::occupancy::Occupancy;
 use crate::stage::SizedBy;
-use crate::{AttemptId, Error, NodeId, Result, StageIndex, TaskId, Unit};
+use crate::{AttemptId, Epoch, Error, NodeId, Result, StageIndex, TaskId, Unit};
 
 pub const VERSION: u32 = 1;
 
@@ -126,6 +127,13 @@ pub enum LogEvent {
         /// The job's command line, quoted so that it can be typed again.
         #[serde(default)]
         command: String,
+        /// The masters that the job had before this one. The first release did not log this.
+        earlier_runs: Option<Vec<Epoch>>,
+        #[serde(default)]
+        is_pooled: bool,
+        /// Whether `--tasks` or `--tasks-per-node` was given.
+        #[serde(default)]
+        has_task_count: bool,
     },
     Planned {
         stage: StageIndex,
@@ -160,6 +168,12 @@ pub enum LogEvent {
         /// Whether the master started it on its own machine.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         local: bool,
+        /// The cores that its machine really has, unless the node is emulated.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        processors: Option<u32>,
+        /// Whether its allocation was submitted to follow one that is ending.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_successor: bool,
     },
     /// The node runs this many units at once from now on.
     SlotsChanged {
@@ -216,6 +230,13 @@ pub enum LogEvent {
         stage: StageIndex,
         units: u64,
         cause: String,
+    },
+    /// A redo has shown that `--verify` was right to reject these results. The attempt may be an earlier master's.
+    WrongResults {
+        attempt: AttemptId,
+        stage: StageIndex,
+        node: NodeId,
+        units: u64,
     },
     Ended {
         attempt: AttemptId,
@@ -276,9 +297,13 @@ pub enum LogEvent {
     },
     /// From here on the log has only the attempts that went wrong, and sums of the finished units now and then.
     Abridged,
+    /// In an abridged log: what the attempts that are left out would have told, from the start up to now.
+    Occupied(Box<Occupancy>),
     Over {
         status: JobStatus,
         error: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stop: Option<StopReason>,
     },
 }
 

@@ -19,6 +19,7 @@ pub mod input_reads;
 pub mod item_files;
 pub mod log_line;
 pub mod name_ranges;
+pub mod occupancy;
 pub mod options;
 pub mod ranks;
 pub mod stage;

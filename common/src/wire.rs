@@ -44,6 +44,8 @@ pub struct Hello {
     pub cores: u32,
     /// Whether `cores` was given to the worker, and so wins over the job's `--cores`.
     pub cores_given: bool,
+    /// The cores that it may really use on its machine, whatever `cores` says.
+    pub processors: Option<u32>,
     pub memory: u64,
     /// An earlier release does not send this, and must still be told why it is refused.
     #[serde(default)]

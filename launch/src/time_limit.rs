@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use marla_common::Error;
+use marla_common::causes::StopReason;
 use marla_storage::system::variable;
 use tokio::time::sleep_until;
 
@@ -209,7 +210,11 @@ pub async fn stop_before_time_limit(master: Arc<dyn RunningMaster>) {
     // The first question comes after a pause, so a short job does not trouble the controller at all.
     allocation.run_out(|end| master.set_own_end(end)).await;
     let message = format!("{} is about to reach its time limit", allocation.name());
-    master.stop(Error::stopped(message).hint("submit or requeue the same script to resume"));
+    master.stop(
+        Error::stopped(message)
+            .because(StopReason::OutOfTime)
+            .hint("submit or requeue the same script to resume"),
+    );
 }
 
 #[cfg(test)]

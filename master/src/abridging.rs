@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use marla_common::events::{LogEvent, TimedEvent};
+use marla_common::occupancy::Occupancy;
 use marla_common::{AttemptId, NodeId, StageIndex};
 
 /// The attempts that are logged in full before the log is abridged.
@@ -22,7 +23,7 @@ pub struct Abridger {
 
 impl Abridger {
     /// Gives `write` what the log should get now, which for most records is nothing.
-    pub fn pass(&mut self, record: TimedEvent, mut write: impl FnMut(TimedEvent)) {
+    pub fn pass(&mut self, record: TimedEvent, occupancy: &Occupancy, mut write: impl FnMut(TimedEvent)) {
         let at = record.at;
         if at >= self.summed_at * GROWTH_OF_AGE || matches!(record.log_event, LogEvent::Over { .. }) {
             self.summed_at = at;
@@ -33,6 +34,7 @@ impl Abridger {
                 .take()
                 .into_iter()
                 .chain(sums)
+                .chain([LogEvent::Occupied(occupancy.clone().into())])
                 .for_each(|log_event| write(TimedEvent { at, log_event }));
         }
         match record.log_event {

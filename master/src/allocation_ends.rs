@@ -9,6 +9,8 @@ pub struct AllocationEnds {
     pub own: Option<Instant>,
     /// Of those that the master has submitted, by their serial numbers.
     pub submitted: HashMap<u32, Option<Instant>>,
+    /// Set once one of those has needed a successor. All that start after that follow another.
+    pub(crate) is_succeeding: bool,
 }
 
 impl AllocationEnds {

@@ -7,6 +7,7 @@ use marla_common::events::{JobStatus, LogEvent};
 use marla_common::{Error, ErrorKind, Result, lock};
 use marla_dependencies::Moment;
 use marla_job_traits::Staged;
+use marla_report::Runs;
 use marla_scheduler::{Event, PlanRequest};
 use marla_storage::fs;
 use tokio::sync::oneshot;
@@ -65,14 +66,20 @@ impl Master {
         let store = &planner.store;
         if result.is_err() && store.is_deposed() {
             store.release();
-            return Ending { result: Err(deposed()), report: None, remark: None, items: None };
+            return Ending {
+                result: Err(deposed()),
+                report: None,
+                whole_job: None,
+                remark: None,
+                items: None,
+            };
         }
         let status = match &result {
             Ok(()) => JobStatus::Succeeded,
             Err(error) if error.kind == ErrorKind::Stopped => JobStatus::Stopped,
             Err(_) => JobStatus::Failed,
         };
-        let (report, flushed) = {
+        let (latest, flushed) = {
             let mut state = handle.state();
             // Faults end with the job, so that its report can be written.
             fs::inject(Vec::new());
@@ -80,8 +87,9 @@ impl Master {
             state.log(LogEvent::Over {
                 status,
                 error: result.as_ref().err().map(|error| error.message.clone()),
+                stop: result.as_ref().err().and_then(|error| error.stop),
             });
-            (state.fold.report(state.age()), state.recorder.flush())
+            (state.fold.clone(), state.recorder.flush())
         };
         let has_inherited = flushed.await == Ok(true) && planner.inherited.get().is_some();
         if has_inherited {
@@ -98,7 +106,10 @@ impl Master {
         }
         result = result.and(save_ranks(&handle));
         store.release();
-        Ending { result, report: Some(report), remark: planner.remark_on_writing(&changed_items), items }
+        // No worker is served any more, so this thread may wait for the earlier runs' logs.
+        let (runs, now) = (Runs { earlier: planner.earlier_runs.folds(), latest: &latest }, latest.latest());
+        let (report, whole_job) = (Some(runs.report(0, now)), Some(runs.whole_job(usize::MAX, now)));
+        Ending { result, report, whole_job, remark: planner.remark_on_writing(&changed_items), items }
     }
 }
 

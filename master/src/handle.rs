@@ -129,7 +129,10 @@ impl Handle {
     }
 
     pub fn needs_successor(&self, left: Duration, length: Duration, queue_wait: Duration) -> bool {
-        self.state().scheduler.needs_successor(left, length, queue_wait)
+        let mut state = self.state();
+        let is_needed = state.scheduler.needs_successor(left, length, queue_wait);
+        state.allocation_ends.is_succeeding |= is_needed;
+        is_needed
     }
 
     /// Whether a stage is running and its queue is empty.

@@ -131,6 +131,11 @@ fn replay_file(
     Ok(ControlFlow::Continue(()))
 }
 
+/// The masters that the job has had. Each made a journal before its first event.
+pub fn epochs(scratch: &Path) -> Vec<Epoch> {
+    numbered(scratch, "journal-").into_iter().map(|(epoch, _)| epoch).collect()
+}
+
 /// Like `replay_file`, for the journals of these epochs.
 fn replay(
     (scratch, job): (&Path, JobId),

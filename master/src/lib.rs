@@ -33,6 +33,7 @@ mod preview;
 mod recorder;
 mod reuse;
 mod roster;
+mod runs;
 mod server;
 mod sessions;
 mod stage_table;
@@ -61,6 +62,7 @@ pub use item_results::{ItemResult, ItemResults, ItemStatus};
 pub use listener::Listener;
 pub use opening::Opened;
 pub use preview::kept_items;
+pub use runs::StoredRuns;
 pub use strangers::Visitor;
 
 pub struct Job {
@@ -87,7 +89,8 @@ pub struct Ending {
     pub result: Result<(), Error>,
     /// `None` when another master has taken the job over, and it is no longer ours to report.
     pub report: Option<Report>,
-    /// For the summary.
+    /// For the summary: the report of all the job's runs without their attempts, and a remark.
+    pub whole_job: Option<Report>,
     pub remark: Option<String>,
     /// Set if the options ask for them, and there is a report.
     pub items: Option<Result<ItemResults, Error>>,

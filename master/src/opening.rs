@@ -27,8 +27,9 @@ use crate::listener::Listener;
 use crate::made::{self, Publisher};
 use crate::planner::Planner;
 use crate::recorder::Recorder;
+use crate::runs::{EarlierRuns, StoredRuns};
 use crate::state::State;
-use crate::store::{Store, StoredSpec, stored_report};
+use crate::store::{Store, StoredSpec};
 use crate::strangers::Visitor;
 use crate::{Ending, ItemResults, Job, Notify, history, journal, server, version_1};
 
@@ -69,9 +70,10 @@ fn finished(
         accepted.write(&job.dir, job.options.flushes_output())?;
         words
     };
-    let report = Report { status: JobStatus::Succeeded, ..stored_report(&job.dir, intent.epoch)? };
+    let report =
+        Report { status: JobStatus::Succeeded, ..StoredRuns::read(&job.dir, intent.epoch)?.report() };
     Ok(Opened::Finished(
-        Box::new(Ending { result: Ok(()), report: Some(report), remark: None, items }),
+        Box::new(Ending { result: Ok(()), report: Some(report), whole_job: None, remark: None, items }),
         words,
     ))
 }
@@ -127,9 +129,13 @@ impl Master {
             .unwrap_or_default();
         let placement = options.placement.as_deref().map(Placement::load).transpose()?;
         let store = Store::new(&job.dir, id, Epoch(last.0 + 1), &job.spec.output);
+        let earlier_runs =
+            EarlierRuns::new(&job.dir, if resumed { journal::epochs(&store.scratch) } else { Vec::new() });
         let mut memory = journal::recall(&store.scratch, id)?;
         if resumed && !stored.conditions.faults.is_empty() {
-            memory.faults_fired = stored_report(&job.dir, last)?.faults_fired;
+            // Each run's counts include those before it, and so replace them.
+            memory.faults_fired =
+                earlier_runs.folds().iter().flat_map(|run| run.current().faults_fired.clone()).collect();
         }
         let listener = Listener::bind(options.listen)?;
         let second = listener.counterpart()?;
@@ -187,6 +193,7 @@ impl Master {
                 stored,
                 placement,
                 resumed,
+                earlier_runs,
                 began_in_version_1,
                 flushes,
                 record: record.into(),
@@ -201,6 +208,11 @@ impl Master {
             driver.clone(),
         );
         let planner = state.planner.clone();
+        if resumed {
+            // Now, so that neither a viewer nor the end of the job has to wait for the logs.
+            let planner = planner.clone();
+            tokio::task::spawn_blocking(move || _ = planner.earlier_runs.folds());
+        }
         let handle = Handle::new(state, driver, contact.page.clone());
         for listener in [second, listener] {
             let routes = server::routes(handle.clone(), &contact, listener.certificate.is_some());

@@ -19,6 +19,7 @@ use crate::history::{self, Inherited};
 use crate::locality::{self, Span};
 use crate::made::Publisher;
 use crate::reuse::Reused;
+use crate::runs::EarlierRuns;
 use crate::store::{Store, StoredSpec};
 
 pub struct Planner {
@@ -27,6 +28,7 @@ pub struct Planner {
     pub stored: StoredSpec,
     pub placement: Option<Placement>,
     pub resumed: bool,
+    pub earlier_runs: EarlierRuns,
     pub began_in_version_1: bool,
     /// Whether workers must flush what they write before they report it.
     pub flushes: bool,

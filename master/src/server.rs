@@ -12,6 +12,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures_util::{StreamExt, stream};
 use marla_common::Error;
+use marla_common::causes::StopReason;
 use marla_common::contact::Contact;
 use marla_common::environment::JobEnvironment;
 use marla_common::wire::{self, Admission, Build, Hello, Pull, Session};
@@ -124,7 +125,7 @@ async fn environment() -> Json<JobEnvironment> {
 }
 
 pub fn cancelled() -> Error {
-    Error::resumable("the job was cancelled")
+    Error::resumable("the job was cancelled").because(StopReason::Cancelled)
 }
 
 async fn cancel(State(handle): State<Handle>) -> StatusCode {

@@ -88,6 +88,8 @@ impl State {
             slots: (slots != cores).then_some(slots),
             kernel: hello.kernel.clone(),
             local: hello.build == Some(Build::Masters),
+            processors: hello.processors.filter(|_| emulated.is_none()),
+            is_successor: self.allocation_ends.is_succeeding && hello.launched.is_some(),
         });
         let name = hello.name.clone();
         let session = self.roster.connect(node, hello, slots, gpu_shares.clone(), news);

@@ -70,6 +70,9 @@ impl State {
             policy: options.rules.policy.0.to_string(),
             emulated: options.is_emulated(),
             faults: options.faults.iter().map(|fault| fault.text.clone()).collect(),
+            earlier_runs: Some(planner.earlier_runs.epochs.clone()),
+            is_pooled: options.pool.is_some(),
+            has_task_count: options.rules.granularity.is_some(),
         };
         let written = Vec::from_iter(options.faults.iter().map(|fault| fault.written.clone()));
         let injected = (!written.is_empty() || !memory.faults_fired.is_empty())
@@ -198,7 +201,9 @@ impl State {
         let record = TimedEvent { at: self.age(), log_event };
         self.fold.add(&record);
         match &mut self.abridger {
-            Some(abridger) => abridger.pass(record, |record| self.recorder.event(record)),
+            Some(abridger) => {
+                abridger.pass(record, self.fold.occupancy(), |record| self.recorder.event(record))
+            }
             None => self.recorder.event(record),
         }
         if self.abridger.is_none() && self.carries_values() && self.fold.attempts() >= ATTEMPTS_IN_FULL {

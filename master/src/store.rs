@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use marla_common::contact::Contact;
 use marla_common::text::shown;
 use marla_common::{Epoch, Error, IoContext, JobId, Result, StageIndex};
-use marla_report::{Fold, Report};
 use marla_storage::fs;
 use marla_storage::input::InputFile;
 use marla_storage::job_dir::{self, JobDir, numbered};
@@ -31,12 +30,6 @@ pub struct StoredSpec {
     /// Version 1 had these stamps in place of a record of dependencies.
     #[serde(skip)]
     pub programs_of_version_1: Option<Vec<InputFile>>,
-}
-
-/// The report of the master with this epoch, from its event log.
-pub fn stored_report(dir: &JobDir, epoch: Epoch) -> Result<Report> {
-    let fold = Fold::of_log(&fs::read_if_present(&dir.events(epoch))?.unwrap_or_default())?;
-    Ok(fold.report(fold.latest()))
 }
 
 impl StoredSpec {

@@ -21,7 +21,8 @@ use serde::Deserialize;
 use crate::Job;
 use crate::conditions::Conditions;
 use crate::journal::Entry;
-use crate::store::{StoredSpec, stored_report};
+use crate::runs::StoredRuns;
+use crate::store::StoredSpec;
 
 /// Fills in what a spec of version 1 lacks, from the `bytes` that it was read from and from the last report.
 pub fn complete_spec(stored: &mut StoredSpec, dir: &JobDir, bytes: &[u8]) -> Result<()> {
@@ -35,7 +36,7 @@ pub fn complete_spec(stored: &mut StoredSpec, dir: &JobDir, bytes: &[u8]) -> Res
     }
     if stored.version == 1 {
         stored.programs_of_version_1 = Some(fs::parse_stored::<Spec>(&dir.spec(), bytes, 1)?.job.programs);
-        stored.conditions = conditions_of(&stored_report(dir, dir.last_epoch())?);
+        stored.conditions = conditions_of(&StoredRuns::read(dir, dir.last_epoch())?.report());
     }
     Ok(())
 }

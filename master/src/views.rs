@@ -11,8 +11,7 @@ use axum::routing::get;
 use axum::{Extension, Router};
 use marla_common::text::printable_json;
 use marla_common::wire;
-use marla_report::Fold;
-use marla_report::{metrics, page};
+use marla_report::{Runs, metrics, page};
 use tokio::sync::Mutex;
 
 use crate::handle::Handle;
@@ -54,15 +53,16 @@ impl Views {
     async fn show(
         self,
         content_type: &'static str,
-        make: impl FnOnce(Fold, f64) -> String + Send + 'static,
+        make: impl FnOnce(Runs<'_>, f64) -> String + Send + 'static,
     ) -> Response {
         let turn = self.turn.lock_owned().await;
-        let (fold, now) = {
+        let (fold, planner, now) = {
             let state = self.handle.state();
-            (state.fold.clone(), state.age())
+            (state.fold.clone(), state.planner.clone(), state.age())
         };
+        let make = move || make(Runs { earlier: planner.earlier_runs.folds(), latest: &fold }, now);
         // The turn ends with the work, even if the viewer has hung up.
-        match tokio::task::spawn_blocking(move || (make(fold, now), turn).0).await {
+        match tokio::task::spawn_blocking(move || (make(), turn).0).await {
             Ok(body) => answer(content_type, body),
             Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         }
@@ -83,14 +83,21 @@ async fn show_status(
             return (StatusCode::BAD_REQUEST, words).into_response();
         }
     };
+    let is_whole = match parameter(&uri, "runs") {
+        None | Some("latest") => false,
+        Some("all") => true,
+        Some(_) => return (StatusCode::BAD_REQUEST, "runs= takes latest or all\n").into_response(),
+    };
     if read_only.is_some() {
         views.handle.note_page_view();
     }
-    let json =
-        move |fold: Fold, now| serde_json::to_string(&fold.report_from(first, now)).unwrap_or_default();
-    views.show("application/json", move |fold, now| printable_json(json(fold, now))).await
+    let json = move |runs: Runs<'_>, now| {
+        let report = if is_whole { runs.whole_job(first, now) } else { runs.report(first, now) };
+        printable_json(serde_json::to_string(&report).unwrap_or_default())
+    };
+    views.show("application/json", json).await
 }
 
 async fn show_metrics(State(views): State<Views>) -> Response {
-    views.show("text/plain; version=0.0.4; charset=utf-8", |fold, now| metrics::of(&fold, now)).await
+    views.show("text/plain; version=0.0.4; charset=utf-8", |runs, now| metrics::of(runs.latest, now)).await
 }

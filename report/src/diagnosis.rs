@@ -1,31 +1,49 @@
-//! Where a job's time went, and the one change most likely to help.
+//! Where a job's time went in all its runs, and what to change.
 //!
-//! For each possible cause, `suspects` works out the core-seconds that were lost to it. The one that lost most is
-//! named.
+//! `suspects` and `setbacks` work out the time that was lost to each possible cause. Those that cost enough are named,
+//! dearest first.
 
-use std::time::Duration;
-
-use marla_common::text::seconds;
+use marla_common::RESUME;
+use marla_common::text::{counted, seconds};
 use serde::{Deserialize, Serialize};
 
-use super::ledger::Ledger;
-use super::suspects::Suspect;
-use super::{JobStatus, Report};
+use super::evidence::Evidence;
+use super::{JobStatus, setbacks};
 
-/// A cause is only named if it cost at least this share of the job's time, and at least `NOTABLE_TIME`.
+/// A cause is notable if it cost at least this share of the job's time, and at least `NOTABLE_SECONDS`.
 const NOTABLE_SHARE: f64 = 0.1;
-const NOTABLE_TIME: Duration = Duration::from_millis(500);
+const NOTABLE_SECONDS: f64 = 0.5;
+/// Some node is always a little behind in some short stage. Below this part of what is notable, it is not mentioned.
+const SLIGHT: f64 = 0.2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Diagnosis {
     pub seconds: Breakdown,
+    /// These three are those of the first of `causes`, or say that there is none.
     pub cause: Cause,
+    pub finding: String,
+    pub advice: String,
+    /// All that cost a tenth of the job, dearest first.
+    #[serde(default)]
+    pub causes: Vec<CauseReport>,
+    /// Trouble with particular nodes that cost less. Those nodes will still be there for the next job.
+    #[serde(default)]
+    pub lesser_causes: Vec<CauseReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CauseReport {
+    pub cause: Cause,
+    /// What it cost an average core.
+    pub seconds: f64,
+    /// The nodes that are at fault, if any are.
+    pub nodes: Vec<String>,
     pub finding: String,
     pub advice: String,
 }
 
-/// How an average core spent its seconds. The parts add up to the time since the master started.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// How an average core spent its seconds. The parts add up to the report's `wait_seconds` and `seconds`.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Breakdown {
     /// Waiting for workers to join, or to come back.
     pub waiting: f64,
@@ -49,17 +67,32 @@ impl Breakdown {
             ("other", self.other),
         ]
     }
+
+    fn plus(self, more: Self) -> Self {
+        Self {
+            waiting: self.waiting + more.waiting,
+            reading: self.reading + more.reading,
+            computing: self.computing + more.computing,
+            writing: self.writing + more.writing,
+            tail: self.tail + more.tail,
+            other: self.other + more.other,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     LateWorkers,
+    NoSlots,
     SlowStorage,
+    TooManyThreads,
     SlowNode,
     FewTasks,
     LongUnit,
     Faults,
+    WrongResults,
+    Restarts,
     SmallTasks,
     Uneven,
     Planning,
@@ -67,116 +100,95 @@ pub enum Cause {
     None,
 }
 
-/// What the diagnosis is made from. The times are core-seconds.
-pub(super) struct Evidence<'a> {
-    /// The report, with its nodes still in the order of their ids.
-    pub report: &'a Report,
-    pub ledger: &'a Ledger,
-    pub reading: f64,
-    pub computing: f64,
-    pub writing: f64,
-    /// Time in which a core had a unit to run but its clock measured nothing, such as between two tasks.
-    pub between: f64,
-}
-
-/// Returns `None` until a worker has reported some measured time.
-pub(super) fn diagnose(report: &Report, ledger: &Ledger) -> Option<Diagnosis> {
-    let evidence = Evidence::new(report, ledger)?;
-    let cores = ledger.most_cores as f64;
-    let notable = NOTABLE_TIME.as_secs_f64().max(NOTABLE_SHARE * ledger.until) * cores;
-    let costliest = evidence.suspects().into_iter().max_by(|a, b| a.core_seconds.total_cmp(&b.core_seconds));
-    let Suspect { cause, finding, advice, .. } = match costliest.filter(|it| it.core_seconds >= notable) {
-        Some(it) => {
-            let finding = format!("{}, which cost about {}", it.finding, seconds(it.core_seconds / cores));
-            Suspect { finding, ..it }
+/// `runs` are all of the job's, and the breakdown is of those in `divided`. Returns `None` until a worker has reported
+/// some measured time.
+pub(super) fn diagnose(runs: &[Evidence<'_>], divided: &[Evidence<'_>]) -> Option<Diagnosis> {
+    let (latest, earlier) = runs.split_last().filter(|_| runs.iter().any(|run| run.busy() > 0.0))?;
+    let whole: f64 = runs.iter().map(|run| run.ledger.until).sum();
+    let notable = NOTABLE_SECONDS.max(NOTABLE_SHARE * whole);
+    let suspects = (runs.iter().flat_map(Evidence::suspects))
+        .chain(earlier.iter().map(Evidence::work_cut_short))
+        .chain(setbacks::suspects(runs));
+    let suspects = merged(suspects);
+    let (mut causes, mut lesser_causes) = (Vec::new(), Vec::new());
+    for suspect in &suspects {
+        let of_its_kind: f64 =
+            suspects.iter().filter(|it| it.cause == suspect.cause).map(|it| it.seconds).sum();
+        let is_slight = suspect.seconds < SLIGHT * notable;
+        if of_its_kind >= notable && !is_slight {
+            causes.push(suspect.clone());
+        } else if !(suspect.nodes.is_empty() || is_slight && suspect.cause == Cause::SlowNode) {
+            lesser_causes.push(suspect.clone());
         }
-        None => evidence.nothing_notable(ledger.until < 2.0 * NOTABLE_TIME.as_secs_f64()),
+    }
+    let (cause, finding, advice) = match causes.first() {
+        Some(first) => (first.cause, first.finding.clone(), first.advice.clone()),
+        None => {
+            let (finding, advice) = nothing_notable(runs, latest, whole, lesser_causes.first());
+            (Cause::None, finding, advice)
+        }
     };
-    Some(Diagnosis { seconds: evidence.breakdown(), cause, finding, advice })
+    let seconds = divided.iter().map(Evidence::breakdown).fold(Breakdown::default(), Breakdown::plus);
+    Some(Diagnosis { seconds, cause, finding, advice, causes, lesser_causes })
 }
 
-impl<'a> Evidence<'a> {
-    fn new(report: &'a Report, ledger: &'a Ledger) -> Option<Self> {
-        let timed = ledger.timed;
-        let busy = timed.reading + timed.computing + timed.writing;
-        if busy <= 0.0 || ledger.most_cores == 0 || ledger.until <= 0.0 {
-            return None;
-        }
-        // Workers have not yet reported their last moments. In a running job those are assumed to be like the rest.
-        let untimed = if report.status == JobStatus::Running { ledger.untimed() } else { 0.0 };
-        let accounted = (busy + untimed).min(ledger.assigned);
-        let [reading, computing, writing] =
-            [timed.reading, timed.computing, timed.writing].map(|time| time * accounted / busy);
-        let flushing = timed.flushing.min(ledger.assigned - accounted);
-        let between = ledger.assigned - accounted - flushing;
-        Some(Self { report, ledger, reading, computing, writing: writing + flushing, between })
-    }
-
-    fn breakdown(&self) -> Breakdown {
-        let (ledger, cores) = (self.ledger, self.ledger.most_cores as f64);
-        Breakdown {
-            waiting: (ledger.late + ledger.gone + ledger.lent) / cores,
-            reading: self.reading / cores,
-            computing: self.computing / cores,
-            writing: self.writing / cores,
-            tail: ledger.stages.iter().map(|stage| stage.idle).sum::<f64>() / cores,
-            other: (ledger.planning + ledger.held_back + self.between) / cores,
+/// Adds up the suspects of different stages and runs that have the same remedy, in the words of the dearest. Returns
+/// them dearest first, with their costs in their findings.
+fn merged(suspects: impl Iterator<Item = CauseReport>) -> Vec<CauseReport> {
+    let mut suspects: Vec<_> = suspects.filter(|it| it.seconds > 0.0 || !it.nodes.is_empty()).collect();
+    suspects.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    let mut groups: Vec<(CauseReport, u64)> = Vec::new();
+    for suspect in suspects {
+        match groups
+            .iter_mut()
+            .find(|(first, _)| (first.cause, &first.advice) == (suspect.cause, &suspect.advice))
+        {
+            Some((first, others)) => {
+                *others += u64::from(suspect.seconds >= first.seconds / 100.0);
+                first.seconds += suspect.seconds;
+            }
+            None => groups.push((suspect, 0)),
         }
     }
+    groups.sort_by(|(a, _), (b, _)| b.seconds.total_cmp(&a.seconds));
+    let with_cost = |(first, others): (CauseReport, u64)| {
+        let with =
+            if others > 0 { format!(" with {}", counted(others, "similar delay")) } else { String::new() };
+        CauseReport {
+            finding: format!("{}, which{with} cost about {}", first.finding, seconds(first.seconds)),
+            ..first
+        }
+    };
+    groups.into_iter().map(with_cost).collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-    use crate::Fold;
-
-    /// One node of two cores, planned at `planned`. It runs `tasks` of `units` each in ten seconds, `busy` of the time.
-    fn diagnosed(policy: &str, planned: f64, (tasks, units): (u64, u64), busy: f64) -> Diagnosis {
-        let mut events = vec![
-            (
-                0.0,
-                json!({"event": "started", "version": 1, "job": "each", "policy": policy, "emulated": false, "faults": []}),
-            ),
-            (0.0, json!({"event": "named", "node": 0, "name": "w0"})),
-            (0.0, json!({"event": "joined", "node": 0, "cores": 2, "kernel": ""})),
-            (
-                planned,
-                json!({"event": "planned", "stage": 0, "name": "map", "units": tasks * units, "bytes": 0, "finished": 0, "reused": 0}),
-            ),
-        ];
-        for task in 0..tasks {
-            let [start, end] = [task, task + 1].map(|done| planned + 10.0 * done as f64 / tasks as f64);
-            events.extend([
-                (start, json!({"event": "assigned", "attempt": task, "stage": 0, "task": task, "node": 0, "units": units, "subtasks": 2, "origin": "first"})),
-                (end, json!({"event": "finished", "stage": 0, "node": 0, "units": units, "bytes": 0})),
-                (end, json!({"event": "ended", "attempt": task, "outcome": "done"})),
-            ]);
-        }
-        let units = marla_common::events::UnitTimes::default();
-        events.extend([
-            json!({"event": "timed", "node": 0, "cores": {"computing": 20.0 * busy}, "stage": 0, "units": units}),
-            json!({"event": "over", "status": "succeeded"}),
-        ].map(|event| (planned + 10.0, event)));
-        let line = |(at, mut event): (f64, Value)| {
-            event["at"] = at.into();
-            event.to_string() + "\n"
-        };
-        let log: String = events.into_iter().map(line).collect();
-        Fold::of_log(log.as_bytes()).unwrap().report(99.0).diagnosis.unwrap()
+/// The finding and the advice for a job in which no cause cost enough.
+fn nothing_notable(
+    runs: &[Evidence<'_>],
+    latest: &Evidence<'_>,
+    whole: f64,
+    lesser: Option<&CauseReport>,
+) -> (String, String) {
+    let advice = match latest.report.status {
+        JobStatus::Failed => Some("mend what the error names; marla logs shows more"),
+        JobStatus::Stopped => Some(RESUME),
+        JobStatus::Running | JobStatus::Succeeded => lesser.map(|it| it.advice.as_str()),
+    };
+    if whole < 2.0 * NOTABLE_SECONDS {
+        return ("too short to have lost much time".into(), advice.unwrap_or("nothing to change").into());
     }
-
-    #[test]
-    fn cores_that_were_not_at_work_always_have_a_cause() {
-        assert_eq!(diagnosed("marla", 0.0, (500, 2), 0.95).cause, Cause::None);
-        assert_eq!(diagnosed("marla", 0.0, (500, 2), 0.5).cause, Cause::SmallTasks);
-        assert_eq!(diagnosed("marla", 0.0, (10, 8), 0.5).cause, Cause::Uneven);
-        assert_eq!(diagnosed("marla", 0.0, (10, 1), 0.5).cause, Cause::Uneven);
-        let slow_start = diagnosed("adaptive", 5.0, (10, 8), 1.0);
-        assert_eq!(
-            (slow_start.cause, slow_start.seconds.other, slow_start.seconds.computing),
-            (Cause::Planning, 5.0, 10.0)
-        );
+    // A pool's slots are the job's only while it holds them.
+    let owned = |run: &Evidence<'_>| {
+        run.ledger.until - if run.ledger.is_pooled { run.breakdown().waiting } else { 0.0 }
+    };
+    let busy: f64 = runs.iter().map(|run| run.seconds(run.busy())).sum();
+    let percent = 100.0 * busy / runs.iter().map(owned).sum::<f64>();
+    let finding = format!("the cores were at work {percent:.0}% of the time, and no single delay stands out");
+    match latest.crowding() {
+        Some(crowding) => (
+            format!("{finding}; {}", crowding.words),
+            advice.unwrap_or("add nodes; a higher --cores helps only if the units mostly wait").into(),
+        ),
+        None => (finding, advice.unwrap_or("add cores or nodes").into()),
     }
 }

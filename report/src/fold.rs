@@ -3,20 +3,23 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use marla_common::causes::StopReason;
 use marla_common::core_time::CoreTime;
 use marla_common::counters::add_counters;
 use marla_common::events::{JobStatus, LogEvent, Origin, Outcome, TimedEvent, read_log};
+use marla_common::occupancy::Occupancy;
 use marla_common::ranks::MIDDLE_RANK;
 use marla_common::{AttemptId, NodeId, Result, StageIndex, TaskId};
 
-use super::diagnosis::diagnose;
 use super::ledger::{Ledger, Phase};
 use super::paged_list::PagedList;
-use super::{AttemptReport, FaultReport, NodeReport, Report, StageReport, version_1};
+use super::runs::{RunLinks, Runs};
+use super::{AttemptReport, FaultReport, NodeReport, Report, StageReport, sort_nodes, version_1};
 
 /// An `AttemptReport` with ids in place of names, which takes less memory.
 #[derive(Clone)]
 struct AttemptRow {
+    id: AttemptId,
     stage: StageIndex,
     task: TaskId,
     node: NodeId,
@@ -56,8 +59,7 @@ pub struct Fold {
     running: HashMap<AttemptId, usize>,
     /// Once the log is abridged, a running attempt is here instead, and gets a row only if it goes wrong.
     unlisted: Option<HashMap<AttemptId, AttemptRow>>,
-    /// Whether it was made from an abridged log, which does not tell where the time went.
-    lacks_events: bool,
+    pub(super) links: RunLinks,
     loads: Vec<NodeLoad>,
     ledger: Ledger,
     latest: f64,
@@ -67,8 +69,15 @@ pub struct Fold {
 impl Fold {
     pub fn of_log(log: &[u8]) -> Result<Self> {
         let mut fold = Self::default();
+        fold.ledger.is_replay = true;
         read_log(log)?.for_each(|record| fold.add(&record));
-        Ok(Self { lacks_events: fold.unlisted.is_some(), ..fold })
+        Ok(fold)
+    }
+
+    /// Ends the run at its last event, unless it has ended by itself.
+    pub fn note_death(&mut self, error: Option<String>) {
+        let log_event = LogEvent::Over { status: JobStatus::Stopped, error, stop: Some(StopReason::Killed) };
+        self.add(&TimedEvent { at: self.latest, log_event });
     }
 
     /// The report so far, without its attempts and the figures that `report` derives.
@@ -93,6 +102,27 @@ impl Fold {
         self.outcomes[outcome as usize]
     }
 
+    pub(super) fn listed_attempts(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub(super) fn failed_attempts(&self) -> Vec<AttemptReport> {
+        let rows = (0..self.rows.len()).map(|place| self.rows.get(place));
+        rows.filter(|row| row.outcome.went_wrong()).map(|row| self.named(row)).collect()
+    }
+
+    pub fn occupancy(&self) -> &Occupancy {
+        &self.ledger.occupancy
+    }
+
+    pub(super) fn ledger_at(&self, now: f64) -> Ledger {
+        let mut ledger = self.ledger.clone();
+        if self.report.status == JobStatus::Running {
+            ledger.advance(now, self.phase());
+        }
+        ledger
+    }
+
     pub fn core_time(&self) -> CoreTime {
         self.ledger.timed
     }
@@ -115,7 +145,9 @@ impl Fold {
         if self.report.status != JobStatus::Running {
             return;
         }
-        self.latest = record.at;
+        // An abridged log has the start of an attempt only just before its end.
+        self.latest = self.latest.max(record.at);
+        self.links.add(&record.log_event);
         self.ledger.advance(record.at, self.phase());
         let mut alerts = std::mem::take(&mut self.report.alerts);
         alerts.add(self.job_time(record.at), &record.log_event, |attempt| Some(self.running(attempt)?.node));
@@ -202,6 +234,7 @@ impl Fold {
             &LogEvent::Assigned { attempt, stage, task, node, units, subtasks, origin } => {
                 let (start, outcome) = (at - *self.first_task.get_or_insert(at), Outcome::Running);
                 let row = AttemptRow {
+                    id: attempt,
                     stage,
                     task,
                     node,
@@ -213,13 +246,20 @@ impl Fold {
                     outcome,
                     cause: None,
                 };
-                self.start_attempt(at, attempt, row)?
+                self.start_attempt(at, row)?
             }
             LogEvent::Finished { stage, node, units, bytes } => {
-                self.stage(*stage)?.finished_units += units;
+                let stage = self.stage(*stage)?;
+                stage.finished_units += units;
+                stage.redoing_units = stage.redoing_units.saturating_sub(*units);
                 self.node(*node)?.bytes += bytes;
                 let since = std::mem::replace(&mut self.loads[node.index()].finished, at);
-                self.report.throughput.add(self.job_time(since), self.job_time(at), *units, *bytes);
+                self.report.throughput.add(
+                    self.job_time(since),
+                    self.job_time(at),
+                    *units as f64,
+                    *bytes as f64,
+                );
             }
             LogEvent::Located { node, owner: None, units } => {
                 self.node(*node)?.placement.get_or_insert_default().local_units += units;
@@ -241,8 +281,12 @@ impl Fold {
             }
             LogEvent::Reopened { stage, units, .. } => {
                 let stage = self.stage(*stage)?;
-                stage.finished_units = stage.finished_units.saturating_sub(*units);
+                let units = stage.finished_units.min(*units);
+                stage.finished_units -= units;
+                stage.redoing_units += units;
             }
+            LogEvent::WrongResults { node, units, .. } => self.node(*node)?.wrong_units += units,
+            LogEvent::Occupied(_) => {}
             LogEvent::Ended { attempt, outcome, cause } => {
                 self.end_attempt(at, *attempt, *outcome, cause.as_deref())?
             }
@@ -276,7 +320,7 @@ impl Fold {
             }
             LogEvent::Counted { counters } => add_counters(&mut self.report.counters, counters),
             LogEvent::Abridged => _ = self.unlisted.get_or_insert_default(),
-            LogEvent::Over { status, error } => {
+            LogEvent::Over { status, error, .. } => {
                 (self.report.status, self.report.error) = (*status, error.clone());
                 let unlisted = self.unlisted.iter().flat_map(HashMap::keys);
                 for attempt in self.running.keys().chain(unlisted).copied().collect::<Vec<_>>() {
@@ -288,7 +332,7 @@ impl Fold {
         Some(())
     }
 
-    fn start_attempt(&mut self, at: f64, attempt: AttemptId, row: AttemptRow) -> Option<()> {
+    fn start_attempt(&mut self, at: f64, row: AttemptRow) -> Option<()> {
         self.stage(row.stage)?.start.get_or_insert(row.start);
         let load = self.loads.get_mut(row.node.index())?;
         if load.attempts == 0 {
@@ -299,9 +343,9 @@ impl Fold {
         self.stage = row.stage;
         self.outcomes[Outcome::Running as usize] += 1;
         if let Some(unlisted) = &mut self.unlisted {
-            unlisted.insert(attempt, row);
+            unlisted.insert(row.id, row);
         } else {
-            self.running.insert(attempt, self.rows.len());
+            self.running.insert(row.id, self.rows.len());
             self.rows.push(row);
         }
         Some(())
@@ -334,11 +378,25 @@ impl Fold {
     }
 
     fn named(&self, row: &AttemptRow) -> AttemptReport {
-        let &AttemptRow { stage, task, node, start, end, units, subtasks, origin, outcome, ref cause } = row;
+        let &AttemptRow { id, stage, task, node, start, end, units, subtasks, origin, outcome, ref cause } =
+            row;
         let (stage, node) =
             (self.report.stages[stage.index()].name.clone(), self.report.nodes[node.index()].name.clone());
         let (task, cause) = (task.0, cause.as_deref().map(str::to_owned));
-        AttemptReport { stage, task, node, start, end, units, subtasks, origin, outcome, cause }
+        AttemptReport {
+            stage,
+            task,
+            node,
+            start,
+            end,
+            units,
+            subtasks,
+            origin,
+            outcome,
+            cause,
+            wrong_units: 0,
+            id,
+        }
     }
 
     /// The stage that is running or last ran, and the job's seconds, `now` seconds after the master started.
@@ -354,22 +412,19 @@ impl Fold {
         Some((stage, seconds))
     }
 
-    /// The whole report, `now` seconds after the master started.
+    /// The report of a job that has had no other run, `now` seconds after the master started.
     pub fn report(&self, now: f64) -> Report {
-        self.report_from(0, now)
+        Runs { earlier: &[], latest: self }.report(0, now)
     }
 
-    /// Like `report`, but leaves out the first `first` attempts.
-    pub fn report_from(&self, first: usize, now: f64) -> Report {
+    /// This run's part of the report, without the first `first` attempts. `Runs` adds the diagnosis.
+    pub(super) fn report_from(&self, first: usize, now: f64) -> Report {
         let now = if self.report.status == JobStatus::Running { now } else { self.latest };
         let mut report = self.report.clone();
         report.attempts = (first..self.rows.len()).map(|place| self.named(self.rows.get(place))).collect();
         if let Some((stage, _)) = self.progress(now) {
             report.stages[self.stage.index()] = stage;
         }
-        let mut ledger = self.ledger.clone();
-        ledger.advance(now, self.phase());
-        report.diagnosis = diagnose(&report, &ledger).filter(|_| !self.lacks_events);
         let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
         report.seconds = self.job_time(now);
         report.wait_seconds = self.first_task.unwrap_or(now);
@@ -394,9 +449,7 @@ impl Fold {
         report.shared_fraction = (read > 0).then(|| ratio(shared, read));
         // A node may be known only from an earlier master's journal.
         report.nodes.retain(|node| node.cores > 0 || node.strikes > 0 || node.placement.is_some());
-        // Names are sorted by their stem and then their length, so that w2 comes before w10.
-        let order = |name: &str| (name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(), name.len());
-        report.nodes.sort_by_cached_key(|node| (order(&node.name), node.name.clone()));
+        sort_nodes(&mut report.nodes);
         report
     }
 }

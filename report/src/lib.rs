@@ -6,28 +6,37 @@
 
 mod alerts;
 mod diagnosis;
+mod evidence;
 mod fold;
 mod ledger;
 pub mod metrics;
 pub mod page;
 mod paged_list;
+mod runs;
+mod seats;
+mod setbacks;
 mod slow_nodes;
+mod stage_suspects;
 mod suspects;
 mod throughput;
 mod version_1;
+mod whole_job;
 
 use std::collections::BTreeMap;
 
+use marla_common::AttemptId;
 use marla_common::counters::Counters;
 use marla_common::events::{JobStatus, Origin, Outcome};
 use marla_common::stage::SizedBy;
 use serde::{Deserialize, Serialize};
 
 pub use alerts::{Alerts, LongRunReport, OutageReport};
-pub use diagnosis::{Breakdown, Cause, Diagnosis};
+pub use diagnosis::{Breakdown, Cause, CauseReport, Diagnosis};
 pub use fold::Fold;
+pub use runs::{Extent, RunEnding, RunReport, Runs, ended_run, runs_before};
 pub use throughput::Throughput;
 
+/// Of a job's latest run, or of all its runs on one time axis; see `Runs`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub version: u32,
@@ -59,6 +68,9 @@ pub struct Report {
     pub stages: Vec<StageReport>,
     pub nodes: Vec<NodeReport>,
     pub attempts: Vec<AttemptReport>,
+    /// Oldest first.
+    #[serde(default)]
+    pub runs: Vec<RunReport>,
 }
 
 impl Report {
@@ -79,6 +91,9 @@ pub struct StageReport {
     pub units: u64,
     pub bytes: u64,
     pub finished_units: u64,
+    /// Units that were finished, and must be done again. With them, `finished_units` never goes down.
+    #[serde(default)]
+    pub redoing_units: u64,
     pub reused_units: u64,
     /// When its first task was given out.
     pub start: Option<f64>,
@@ -100,11 +115,20 @@ pub struct NodeReport {
     pub strikes: u32,
     pub strike_causes: Vec<String>,
     pub blacklisted: bool,
+    /// How many of its results `--verify` has proved wrong.
+    #[serde(default)]
+    pub wrong_units: u64,
     pub rank: u8,
     pub incapable: bool,
     /// Each change of rank, as the job's seconds and the new rank.
     pub rank_history: Vec<(f64, u8)>,
     pub placement: Option<PlacementReport>,
+}
+
+/// Names are sorted by their stem and then their length, so that w2 comes before w10.
+fn sort_nodes(nodes: &mut [NodeReport]) {
+    let order = |name: &str| (name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(), name.len());
+    nodes.sort_by_cached_key(|node| (order(&node.name), node.name.clone()));
 }
 
 /// A node's units, counted by where the placement lists their blocks, and the bytes that it really read. Each share of
@@ -146,4 +170,13 @@ pub struct AttemptReport {
     pub origin: Origin,
     pub outcome: Outcome,
     pub cause: Option<String>,
+    /// How many of its results `--verify` has proved wrong. Unlike the rest, this may change after the attempt has ended.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub wrong_units: u64,
+    #[serde(skip)]
+    id: AttemptId,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

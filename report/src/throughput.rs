@@ -22,7 +22,7 @@ impl Default for Throughput {
 impl Throughput {
     /// Adds work that was done between `from` and `until`. Workers report in batches, so it is spread evenly over
     /// that time.
-    pub(super) fn add(&mut self, from: f64, until: f64, units: u64, bytes: u64) {
+    pub(super) fn add(&mut self, from: f64, until: f64, units: f64, bytes: f64) {
         let until = until.clamp(1e-6, 1e9);
         let from = from.clamp(0.0, until - 1e-6);
         while until >= self.step_seconds * MOST_STEPS as f64 {
@@ -37,8 +37,16 @@ impl Throughput {
             series.resize(series.len().max(last + 1), 0.0);
             for (place, sum) in series.iter_mut().enumerate().take(last + 1).skip(first) {
                 let overlap = until.min((place + 1) as f64 * step) - from.max(place as f64 * step);
-                *sum += amount as f64 * overlap / (until - from);
+                *sum += amount * overlap / (until - from);
             }
+        }
+    }
+
+    /// Adds the work of a later run, which lasted from `start` until `end`.
+    pub(super) fn append(&mut self, later: &Self, start: f64, end: f64) {
+        for (place, (&units, &bytes)) in later.units.iter().zip(&later.bytes).enumerate() {
+            let from = start + place as f64 * later.step_seconds;
+            self.add(from, end.min(from + later.step_seconds), units, bytes);
         }
     }
 }
@@ -51,7 +59,7 @@ mod tests {
     fn steps_stay_few_and_lose_nothing() {
         let mut throughput = Throughput::default();
         for (from, until) in [(0.0, 0.0), (0.0, 0.3), (0.3, 0.2), (5.0, 86_400.0)] {
-            throughput.add(from, until, 10, 1000);
+            throughput.add(from, until, 10.0, 1000.0);
         }
         assert!((MOST_STEPS / 2..=MOST_STEPS).contains(&throughput.units.len()));
         assert!((throughput.units.iter().sum::<f64>() - 40.0).abs() < 1e-6);

@@ -1,5 +1,6 @@
 //! What workers report, and the end of an attempt.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use marla_common::events::{LogEvent, Origin, Outcome};
@@ -74,6 +75,7 @@ impl Scheduler {
             });
         }
         let (mut verdicts, mut outdated) = (Vec::new(), UnitSet::default());
+        let mut wrong = BTreeMap::new();
         finished.retain_mut(|Finished { unit, result, seconds: took, cost, .. }| {
             if stage.settled.contains(*unit) {
                 return false;
@@ -83,6 +85,9 @@ impl Scheduler {
                 if checked.finished(*unit).map(|current| current.checksum()) != Some(result.checksum()) {
                     outdated.insert(*unit);
                     return false;
+                }
+                for (producer, by) in self.tracker.proved_wrong(checked_index, *unit, result.checksum()) {
+                    *wrong.entry((by, checked_index, producer)).or_default() += 1;
                 }
                 let by = [checked.producers[*unit as usize], node];
                 verdicts.extend(self.tracker.on_verified(checked_index, *unit, result.checksum(), by));
@@ -101,6 +106,9 @@ impl Scheduler {
             true
         });
         attempt.won += finished.len() as u64;
+        for ((attempt, stage, node), units) in wrong {
+            self.log(LogEvent::WrongResults { attempt, stage, node, units });
+        }
         self.return_units(id, outdated, Origin::Retry, &[]);
         if let Some(quickest) = finished.iter().map(|done| sane_seconds(done.seconds)).reduce(f64::min) {
             let bytes = finished.iter().fold(0u64, |sum, done| sum.saturating_add(done.bytes));

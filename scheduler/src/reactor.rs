@@ -67,7 +67,7 @@ impl Scheduler {
         self.update_standing(node);
         self.await_trial(node);
         if strikes.count > 0 {
-            let sentence = "strikes from before the job resumed".into();
+            let sentence = "strikes from an earlier run of the same commands".into();
             self.log_strike(node, strikes.count, StrikeCause { reason: StrikeReason::CarriedOver, sentence });
         }
         if let Some(Ranked { rank, incapable }) = ranked {

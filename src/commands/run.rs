@@ -4,6 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use marla_common::causes::StopReason;
 use marla_common::options::DEFAULT_WAIT;
 use marla_common::text::{OsText, seconds, shown};
 use marla_common::{Epoch, Error, ErrorKind, IoContext, Result};
@@ -42,7 +43,7 @@ pub fn run_job(
 }
 
 pub fn caller_has_gone() -> Error {
-    Error::resumable("stopped by its caller")
+    Error::resumable("stopped by its caller").because(StopReason::Cancelled)
 }
 
 /// Like `run_job`. `attend` is called once the master is open, and may spawn tasks on its thread.
@@ -218,7 +219,6 @@ async fn supervise(
     tokio::spawn(signals::stop_on(stop, handle.clone()));
     let link = Arc::new(LauncherLink(handle.clone()));
     tokio::spawn(stop_before_time_limit(link.clone()));
-    let is_pooled = member.is_some();
     let membership = member.map(|member| member.start(handle.clone(), say.clone(), console::say));
     let launched = Launch {
         serving: Serving::Job,
@@ -248,32 +248,29 @@ async fn supervise(
     {
         return Err(Failure::before_start(refusal.clone()));
     }
-    closing_words(&ending, &output, is_pooled).iter().for_each(|line| console.say_routinely(line));
+    closing_words(&ending, &output).iter().for_each(|line| console.say_routinely(line));
     handle.outlast_pages().await;
     Ok(ending)
 }
 
-fn closing_words(
-    Ending { result, report, remark, .. }: &Ending,
-    output: &OsText,
-    is_pooled: bool,
-) -> Vec<String> {
-    let Some(report) = report else { return Vec::new() };
+fn closing_words(Ending { result, report, whole_job, remark, .. }: &Ending, output: &OsText) -> Vec<String> {
+    let Some((latest, report)) = report.as_ref().zip(whole_job.as_ref()) else { return Vec::new() };
+    let details = [summary::runs(report), summary::details(report)].concat();
     let remark = Vec::from_iter(remark.clone());
     match result {
         Ok(()) => {
             let output =
                 standard_output::folder_of(output).map_or(output.to_string(), |_| "the output".into());
+            let runs = if report.runs.len() > 1 {
+                format!(" over {} runs", report.runs.len())
+            } else {
+                String::new()
+            };
             let wrote =
-                format!("wrote {output} in {} ({})", seconds(report.seconds), summary::setting(report));
-            // The diagnosis would take the time in which other jobs had the slots for workers that came late.
-            let diagnosis = if is_pooled { Vec::new() } else { summary::diagnosis(report) };
-            [summary::details(report), diagnosis, remark, vec![wrote]].concat()
+                format!("wrote {output} in {}{runs} ({})", seconds(report.seconds), summary::setting(report));
+            [details, summary::diagnosis(report), remark, vec![wrote]].concat()
         }
-        Err(_) if report.attempts.is_empty() => Vec::new(),
-        Err(_) => {
-            [summary::details(report), remark, Vec::from_iter(report.stages.last().map(summary::stage))]
-                .concat()
-        }
+        Err(_) if latest.attempts.is_empty() => Vec::new(),
+        Err(_) => [details, remark, Vec::from_iter(latest.stages.last().map(summary::stage))].concat(),
     }
 }

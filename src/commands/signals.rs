@@ -1,11 +1,16 @@
 //! The signals that stop a command in good order.
 
 use marla_common::Error;
+use marla_common::causes::StopReason;
 use marla_master::Handle;
 use marla_storage::system::is_in_grid_engine_job;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::exit::{self, CTRL_C};
+
+/// What `warning` says of SIGUSR1, SIGUSR2 and SIGXCPU.
+const WARNINGS: [&str; 3] =
+    ["stopped by SIGUSR1", "stopped by SIGUSR2", "stopped by SIGXCPU, at a limit on processor time"];
 
 /// Catches the signal from now on, and resolves when it comes.
 pub fn caught(kind: SignalKind) -> impl Future<Output = ()> {
@@ -34,9 +39,9 @@ pub fn warning() -> impl Future<Output = &'static str> {
     async {
         tokio::select! {
             // Grid Engine sends this one before it suspends a job, which goes on later.
-            () = first, if !is_in_grid_engine_job() => "stopped by SIGUSR1",
-            () = second => "stopped by SIGUSR2",
-            () = processor_limit => "stopped by SIGXCPU, at a limit on processor time",
+            () = first, if !is_in_grid_engine_job() => WARNINGS[0],
+            () = second => WARNINGS[1],
+            () = processor_limit => WARNINGS[2],
         }
     }
 }
@@ -64,7 +69,9 @@ pub fn stop_request() -> impl Future<Output = &'static str> {
 
 /// Stops the master when `request` resolves. A Ctrl-C after that ends the process at once.
 pub async fn stop_on(request: impl Future<Output = &'static str>, master: Handle) {
-    master.stop(Error::resumable(request.await));
+    let words = request.await;
+    let reason = if WARNINGS.contains(&words) { StopReason::OutOfTime } else { StopReason::Cancelled };
+    master.stop(Error::resumable(words).because(reason));
     caught(SignalKind::interrupt()).await;
     exit::by_interrupt();
 }

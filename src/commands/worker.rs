@@ -157,6 +157,7 @@ pub(super) fn introduce(args: &WorkerArgs, role: &str) -> Result<Option<Introduc
         process: RandomState::new().hash_one(std::process::id()),
         cores: given_cores.unwrap_or_else(machine::cores),
         cores_given: args.cores.is_some() && !is_local && launched.is_none(),
+        processors: Some(machine::cores()),
         memory: machine::memory() / u64::from(sharing.unwrap_or(1).max(1)),
         gpus: NodeGpus { local_place: place.zip(sharing), ..gpus::find() },
         clock: machine::clock(),

@@ -4,11 +4,15 @@
 //! these functions only call their argument.
 
 use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use marla_common::core_time::CoreTime;
 use marla_common::lock;
+
+/// The kernel is asked no more often than this how long a thread has waited for a processor.
+const QUEUE_LOOKS: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Activity {
@@ -22,6 +26,13 @@ enum Activity {
 struct Stopwatch {
     current: Option<(Activity, Instant)>,
     time: CoreTime,
+    /// The kernel's file on the thread's scheduling, and when it is next read.
+    statistics: Option<(PathBuf, Instant)>,
+}
+
+/// The second figure in a `schedstat` file is the nanoseconds for which the thread has waited for a processor.
+fn seconds_queued(statistics: &Path) -> Option<f64> {
+    Some(std::fs::read_to_string(statistics).ok()?.split(' ').nth(1)?.parse::<f64>().ok()? / 1e9)
 }
 
 impl Stopwatch {
@@ -53,6 +64,9 @@ thread_local! {
 
 impl Clock {
     pub fn time_this_thread(self) {
+        let thread = std::fs::read_link("/proc/thread-self").ok();
+        lock(&self.0).statistics =
+            thread.map(|thread| (Path::new("/proc").join(thread).join("schedstat"), Instant::now()));
         CLOCK.with(|clock| drop(clock.set(self)));
     }
 
@@ -61,6 +75,11 @@ impl Clock {
         let mut stopwatch = lock(&self.0);
         let activity = stopwatch.activity();
         stopwatch.switch(activity);
+        let Stopwatch { statistics, time, .. } = &mut *stopwatch;
+        if let Some((path, due)) = statistics.as_mut().filter(|(_, due)| *due <= Instant::now()) {
+            *due = Instant::now() + QUEUE_LOOKS;
+            time.queued = seconds_queued(path).unwrap_or(time.queued);
+        }
         stopwatch.time
     }
 }
@@ -130,6 +149,6 @@ mod tests {
         let _ = std::panic::catch_unwind(|| computing(|| panic!("in a unit")));
         let stopped = clock.total();
         pause();
-        assert_eq!(clock.total(), stopped);
+        assert_eq!(CoreTime { queued: stopped.queued, ..clock.total() }, stopped);
     }
 }

@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use marla_common::contact::Contact;
 use marla_common::environment::JobEnvironment;
 use marla_common::wire::{self, Admission, Hello, Pull, Reply};
-use marla_report::Report;
+use marla_report::{Extent, Report};
 use marla_storage::system::host_name;
 use reqwest::{Method, RequestBuilder, Response};
 
@@ -180,8 +180,10 @@ impl Client {
         if has_values && !self.has_tls { Err(Unreachable::Refused) } else { Ok(reply) }
     }
 
-    pub async fn status(&self, with_attempts: bool, patience: Duration) -> Result<Report, Unreachable> {
-        let route = format!("{}{}", wire::STATUS, if with_attempts { "" } else { "?attempts=none" });
+    pub async fn status(&self, extent: Extent, patience: Duration) -> Result<Report, Unreachable> {
+        let attempts = if extent.has_attempts { "0" } else { "none" };
+        let runs = if extent.is_whole_job { "all" } else { "latest" };
+        let route = format!("{}?attempts={attempts}&runs={runs}", wire::STATUS);
         send(self.request(Method::GET, &route).timeout(patience)).await?.json().await.map_err(classify)
     }
 

@@ -27,7 +27,7 @@ async function fetchReport() {
   const running = known.findIndex((attempt) => attempt.outcome === "running");
   const settled = known.slice(0, running < 0 ? known.length : running);
   const headers = { Authorization: `Bearer ${new URLSearchParams(location.search).get("token")}` };
-  const answer = await fetch(`status?attempts=${settled.length}`, { headers });
+  const answer = await fetch(`status?runs=all&attempts=${settled.length}`, { headers });
   const report = await answer.json();
   return { ...report, attempts: settled.concat(report.attempts) };
 }

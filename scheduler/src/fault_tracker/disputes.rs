@@ -19,6 +19,17 @@ impl FaultTracker {
         self.history_mut(stage, unit).disputes.push(dispute);
     }
 
+    /// The producers of the rejected results that differ from the one with this checksum, which has passed its check.
+    pub fn proved_wrong(
+        &self,
+        stage: StageIndex,
+        unit: Unit,
+        checksum: u64,
+    ) -> impl Iterator<Item = (NodeId, AttemptId)> {
+        let disputes = self.units.get(&(stage, unit)).into_iter().flat_map(|history| &history.disputes);
+        disputes.filter(move |dispute| dispute.checksum != checksum).map(|dispute| dispute.producer)
+    }
+
     /// Called when a result has passed its check. If a rejected result had the same checksum, its checker was wrong.
     /// Otherwise its producer was. `by` names the new producer and checker; a node cannot testify against itself alone.
     pub fn on_verified(

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use marla_common::text::shown;
 use marla_common::{Error, Result};
-use marla_report::{Report, page};
+use marla_report::{Extent, Report, page};
 
 use super::source::{find, report_of};
 use crate::commands::side_file;
@@ -13,11 +13,12 @@ use crate::exit::Failure;
 use crate::{console, summary};
 
 pub fn show(job: &Path, html: Option<&Path>) -> Result<(), Failure> {
-    let report = report_of(&find(job).map_err(Failure::before_start)?, html.is_some())?;
+    let extent = Extent { is_whole_job: true, has_attempts: html.is_some() };
+    let report = report_of(&find(job).map_err(Failure::before_start)?, extent)?;
     if let Some(path) = html {
         return save(&report, path).map_err(Failure::before_start);
     }
-    let parts = [summary::state, summary::details, summary::strikes, summary::diagnosis];
+    let parts = [summary::state, summary::runs, summary::details, summary::strikes, summary::diagnosis];
     parts.iter().flat_map(|part| part(&report)).for_each(|line| console::print(&line));
     Ok(())
 }

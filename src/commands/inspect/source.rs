@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use marla_common::events::{JobStatus, LogEvent, TimedEvent};
+use marla_common::events::JobStatus;
 use marla_common::text::{first_few, shown};
 use marla_common::{Error, Result};
-use marla_report::{Fold, Report};
-use marla_storage::fs;
+use marla_master::StoredRuns;
+use marla_report::{Extent, Report};
 use marla_storage::job_dir::{JobDir, numbered};
 use marla_storage::system::host_name;
 use marla_worker::{Client, Unreachable};
@@ -58,8 +58,8 @@ pub struct Snapshot {
     pub is_stale: bool,
 }
 
-pub async fn snapshot(dir: &JobDir, with_attempts: bool) -> Result<Snapshot> {
-    let why = match async { master_of(dir).await?.status(with_attempts, PATIENCE * 4).await }.await {
+pub async fn snapshot(dir: &JobDir, extent: Extent) -> Result<Snapshot> {
+    let why = match async { master_of(dir).await?.status(extent, PATIENCE * 4).await }.await {
         Ok(report) => return Ok(Snapshot { report, is_stale: false }),
         Err(why) => why,
     };
@@ -67,20 +67,20 @@ pub async fn snapshot(dir: &JobDir, with_attempts: bool) -> Result<Snapshot> {
         Unreachable::Refused => Some("its master died".to_owned()),
         Unreachable::Silent => pulse::silence(dir).await,
     };
-    let log =
-        numbered(dir.path(), "events-").last().map(|(_, path)| fs::read_if_present(path)).transpose()?;
-    let mut fold = Fold::of_log(&log.flatten().unwrap_or_default())?;
+    let epoch = numbered(dir.path(), "events-").last().map(|(epoch, _)| *epoch);
+    let mut stored = StoredRuns::read(dir, epoch.unwrap_or_default())?;
     if death.is_some() {
-        let log_event = LogEvent::Over { status: JobStatus::Stopped, error: death };
-        fold.add(&TimedEvent { at: fold.latest(), log_event });
+        stored.latest.note_death(death);
     }
-    let report = fold.report_from(if with_attempts { 0 } else { usize::MAX }, fold.latest());
+    let (runs, first, now) =
+        (stored.runs(), if extent.has_attempts { 0 } else { usize::MAX }, stored.latest.latest());
+    let report = if extent.is_whole_job { runs.whole_job(first, now) } else { runs.report(first, now) };
     Ok(Snapshot { is_stale: report.status == JobStatus::Running, report })
 }
 
-pub fn report_of(dir: &JobDir, with_attempts: bool) -> Result<Report, Failure> {
+pub fn report_of(dir: &JobDir, extent: Extent) -> Result<Report, Failure> {
     let Snapshot { report, is_stale } =
-        block_on(async { snapshot(dir, with_attempts).await.map_err(Failure::before_start) })?;
+        block_on(async { snapshot(dir, extent).await.map_err(Failure::before_start) })?;
     if is_stale {
         console::say(OUT_OF_REACH);
     }

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use marla_common::contact::Contact;
 use marla_common::events::JobStatus;
 use marla_common::text::{printable, shown};
-use marla_report::Report;
+use marla_report::{Extent, Report};
 use marla_storage::fs;
 use marla_storage::job_dir::JobDir;
 use rustix::fs::{FileType, Stat};
@@ -24,7 +24,7 @@ const REFRESH: Duration = Duration::from_millis(500);
 
 pub fn show(job: &Path, as_json: bool) -> Result<(), Failure> {
     let dir = find(job).map_err(Failure::before_start)?;
-    let report = report_of(&dir, as_json)?;
+    let report = report_of(&dir, Extent { is_whole_job: false, has_attempts: as_json })?;
     if as_json {
         let _ = std::io::stdout().write_all(&fs::to_json(&report));
     } else {
@@ -62,7 +62,8 @@ pub fn watch(job: &Path) -> Result<(), Failure> {
         let (mut milestones, mut was_stale) = (Milestones::default(), false);
         loop {
             let asked = Instant::now();
-            let Snapshot { report, is_stale } = snapshot(&dir, false).await.map_err(Failure::before_start)?;
+            let Snapshot { report, is_stale } =
+                snapshot(&dir, Extent::default()).await.map_err(Failure::before_start)?;
             if report.status != JobStatus::Running {
                 screen.finish_and_clear();
                 console::print(&describe(&dir, &report));

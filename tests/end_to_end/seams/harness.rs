@@ -76,6 +76,7 @@ impl RunningJob {
             process: 1,
             cores,
             cores_given: true,
+            processors: None,
             memory: 1 << 30,
             gpus: Default::default(),
             clock: 1.0,

@@ -197,7 +197,7 @@ impl<'a> World<'a> {
 
     pub(super) fn finish(mut self) -> Result<Simulated> {
         self.ending.take().transpose()?;
-        self.log(LogEvent::Over { status: JobStatus::Succeeded, error: None });
+        self.log(LogEvent::Over { status: JobStatus::Succeeded, error: None, stop: None });
         let ranks = self.ids().map(|node| self.scheduler.ranked(node).unwrap_or_default()).collect();
         let report = self.fold.report((self.now - self.began).as_secs_f64());
         self.ids().for_each(|node| self.end_allocation(node));
@@ -231,7 +231,17 @@ impl<'a> World<'a> {
         let (version, job) = (events::VERSION, String::new());
         let (faults, written) =
             self.scene.options.faults.iter().map(|fault| (fault.text.clone(), fault.written.clone())).unzip();
-        self.log(LogEvent::Started { version, job, policy, emulated: true, faults, command: String::new() });
+        self.log(LogEvent::Started {
+            version,
+            job,
+            policy,
+            emulated: true,
+            faults,
+            command: String::new(),
+            earlier_runs: None,
+            is_pooled: false,
+            has_task_count: self.scene.options.rules.granularity.is_some(),
+        });
         self.log(LogEvent::Injected { written, fired_before: Default::default() });
         self.feed(None, Event::Starting(1));
         for (id, node) in self.ids().zip(&self.scene.cluster.nodes) {

@@ -38,6 +38,8 @@ impl World<'_> {
             slots: None,
             kernel: String::new(),
             local: false,
+            processors: None,
+            is_successor: false,
         });
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use marla_common::causes::StopReason;
 use marla_common::error::RESUME;
 use marla_common::text::counted;
 use marla_common::{Error, Result};
@@ -159,6 +160,7 @@ impl Keeper {
         if self.live() == 0 && self.submissions_left == 0 && !master.job().has_workers {
             let used = counted(self.submitted.into(), "allocation");
             return Err(Error::stopped(format!("the job has used its {used}"))
+                .because(StopReason::OutOfTime)
                 .hint(format!("{RESUME}; --replacements allows more")));
         }
         Ok(())

@@ -5,6 +5,7 @@ mod step;
 use std::sync::Arc;
 
 use clap::Args;
+use marla_common::causes::StopReason;
 use marla_common::{Error, IoContext, Result};
 use marla_storage::machine;
 use marla_storage::system::{own_program, variable};
@@ -102,7 +103,8 @@ impl WorkerSet for CurrentAllocation {
             if have_left_on_request && !job.is_closing && !job.has_workers {
                 let reason = Error::stopped(
                     "a signal has sent all the workers away, as Slurm's does before a time limit",
-                );
+                )
+                .because(StopReason::OutOfTime);
                 context.launch.master.stop(reason.hint("submit or requeue the same script to resume"));
             }
         });
