@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use marla_common::contact::Page;
 use marla_common::events::JobStatus;
 use marla_common::text::{counted, first_few, grouped, printable, seconds, size};
-use marla_report::{NodeReport, Report, RunEnding, RunReport, StageReport};
+use marla_report::{NodeReport, Progress, Report, RunEnding, RunReport, StageReport};
 use marla_storage::system::{host_name, variable};
 
 /// The policy, and whether the figures are emulated.
@@ -15,7 +15,8 @@ pub fn setting(report: &Report) -> String {
 /// How the job stands, and each of its stages.
 pub fn state(report: &Report) -> Vec<String> {
     let (status, time) = (report.status.name(), seconds(report.seconds));
-    let mut lines = vec![format!("{}: {status}, {time} ({})", report.job, setting(report))];
+    let left = report.seconds_left.map(|left| format!(", {} left", seconds(left))).unwrap_or_default();
+    let mut lines = vec![format!("{}: {status}, {time}{left} ({})", report.job, setting(report))];
     lines.extend(report.error.clone());
     match report.status {
         JobStatus::Stopped => lines.push("the same command resumes it; marla logs shows that command".into()),
@@ -25,29 +26,44 @@ pub fn state(report: &Report) -> Vec<String> {
         _ => {}
     }
     lines.extend(report.stages.iter().map(stage));
+    lines.extend(report.coming_stages.iter().map(|stage| format!("{}: not started", stage.name)));
     lines.extend(report.alerts.current(report.seconds));
     lines
 }
 
 pub fn stage(stage: &StageReport) -> String {
-    let left = stage.seconds_left.map(|left| format!(", {} left", seconds(left))).unwrap_or_default();
-    format!("{}: {} of {}{left}", stage.name, grouped(stage.finished_units), counted(stage.units, "unit"))
+    let done =
+        format!("{}: {} of {}", stage.name, grouped(stage.finished_units), counted(stage.units, "unit"));
+    let failed = (stage.failed_units > 0).then(|| format!("{} failed", grouped(stage.failed_units)));
+    let left = stage.seconds_left.map(|left| format!("{} left", seconds(left)));
+    [done].into_iter().chain(failed).chain(signs_of_work(stage)).chain(left).collect::<Vec<_>>().join(", ")
 }
 
-/// One line on a running stage, `now` seconds into the job.
-pub fn progress(stage: &StageReport, now: f64, workers: usize) -> String {
+/// What shows that a stage is at work although no unit has finished lately.
+fn signs_of_work(stage: &StageReport) -> Option<String> {
+    let moved = (stage.moved_bytes > 0).then(|| format!(", {} read and written", size(stage.moved_bytes)));
+    (stage.running_units > 0)
+        .then(|| format!("{} running{}", grouped(stage.running_units), moved.unwrap_or_default()))
+}
+
+/// One line on a running stage. The time left is the whole job's, where that can be told.
+pub fn progress(Progress { stage, seconds: now, seconds_left, workers }: &Progress) -> String {
     let mut parts = vec![format!("{}%", stage.finished_units * 100 / stage.units.max(1))];
-    if let Some((start, left)) = stage.start.zip(stage.seconds_left) {
-        let rate = stage.finished_units.saturating_sub(stage.reused_units) as f64 / (now - start).max(1e-3);
+    let done = stage.finished_units.saturating_sub(stage.reused_units);
+    if let Some(start) = stage.start.filter(|_| done > 0) {
+        let rate = done as f64 / (now - start).max(1e-3);
         let byte_rate = (rate * stage.bytes as f64 / stage.units as f64) as u64;
         parts.push(if stage.bytes > 0 {
             format!("{}/s", size(byte_rate))
         } else {
             format!("{rate:.1} runs/s")
         });
-        parts.push(format!("{} left", seconds(left)));
+    } else {
+        parts.extend(signs_of_work(stage));
     }
-    parts.push(counted(workers as u64, "worker"));
+    let in_stage = stage.seconds_left.map(|left| format!("{} left in this stage", seconds(left)));
+    parts.extend(seconds_left.map(|left| format!("{} left", seconds(left))).or(in_stage));
+    parts.push(counted(*workers, "worker"));
     parts.join(", ")
 }
 
@@ -115,9 +131,7 @@ fn remark(node: &NodeReport) -> String {
         let [brought, sent] = [placed.in_share, placed.out_share].map(|share| share * 100.0);
         format!("{}units {brought:.0}% in, {sent:.0}% out", local.unwrap_or_default())
     });
-    let marks = [(node.blacklisted, "blacklisted"), (node.incapable, "incapable")];
-    let marks = marks.into_iter().filter(|(applies, _)| *applies).map(|(_, mark)| mark.to_owned());
-    placed.into_iter().chain(marks).collect::<Vec<_>>().join(", ")
+    placed.into_iter().chain(node.condition.remarks.iter().cloned()).collect::<Vec<_>>().join(", ")
 }
 
 /// The table of nodes, then the counters and the injected faults.
@@ -186,9 +200,9 @@ mod tests {
             reused_units: 50,
             bytes: 1_000_000_000,
             start: Some(2.0),
-            seconds_left: Some(20.0),
             ..StageReport::default()
         };
-        assert_eq!(progress(&stage, 7.0, 2), "60%, 20.0 MB/s, 20 s left, 2 workers");
+        let halfway = Progress { stage, seconds: 7.0, seconds_left: Some(20.0), workers: 2 };
+        assert_eq!(progress(&halfway), "60%, 20.0 MB/s, 20 s left, 2 workers");
     }
 }

@@ -9,7 +9,7 @@ use crate::core_time::CoreTime;
 use crate::counters::Counters;
 use crate::input_reads::InputReads;
 use crate::occupancy::Occupancy;
-use crate::stage::SizedBy;
+use crate::stage::{Foreseen, SizedBy};
 use crate::{AttemptId, Epoch, Error, NodeId, Result, StageIndex, TaskId, Unit};
 
 pub const VERSION: u32 = 1;
@@ -135,6 +135,15 @@ pub enum LogEvent {
         #[serde(default)]
         has_task_count: bool,
     },
+    /// The job's output, and the time of day at this record, in seconds since 1970.
+    Dated {
+        output: String,
+        unix_time: f64,
+    },
+    /// All the stages that the job expects to have.
+    Outlined {
+        stages: Vec<Foreseen>,
+    },
     Planned {
         stage: StageIndex,
         name: String,
@@ -180,6 +189,14 @@ pub enum LogEvent {
         node: NodeId,
         slots: u32,
     },
+    /// The node's worker has not been heard for this long. Its lease still holds.
+    FellSilent {
+        node: NodeId,
+        seconds: f64,
+    },
+    HeardAgain {
+        node: NodeId,
+    },
     /// `lost` is false when it left in good order.
     Left {
         node: NodeId,
@@ -202,6 +219,17 @@ pub enum LogEvent {
         node: NodeId,
         units: u64,
         bytes: u64,
+        /// The size of their pieces, which a later stage will read.
+        #[serde(default)]
+        made: u64,
+    },
+    /// A unit has failed on this node. Without a node, the unit is given up.
+    UnitFailed {
+        stage: StageIndex,
+        unit: Unit,
+        name: String,
+        node: Option<NodeId>,
+        cause: String,
     },
     /// What the node's clocks have measured since its last such event, and the units of `stage` that it won.
     Timed {

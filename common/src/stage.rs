@@ -8,6 +8,8 @@ use crate::stripes::Stripes;
 /// What reports call the two stages of MapReduce. A name is for people and plots: no decision about a job rests on it.
 pub const MAP: &str = "map";
 pub const REDUCE: &str = "reduce";
+/// And the stage that joins pieces into the output.
+pub const ASSEMBLE: &str = "assemble";
 
 /// What a stage's units ask of the scheduler.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +75,26 @@ pub struct Stage {
 impl Stage {
     pub fn new(name: &str, units: u64, bytes: u64) -> Self {
         Self { name: name.to_owned(), units, bytes, ..Self::default() }
+    }
+}
+
+/// A stage as its job foresees it, before it can be planned. It is only shown, and steers nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Foreseen {
+    pub name: String,
+    /// Set if they are known already.
+    pub units: Option<u64>,
+    /// Whether it runs the job's own code or kernels. The other stages mostly move bytes, which is far quicker.
+    pub computes: bool,
+}
+
+impl Foreseen {
+    pub fn computing(name: &str) -> Self {
+        Self { name: name.to_owned(), units: None, computes: true }
+    }
+
+    pub fn moving(name: &str) -> Self {
+        Self { computes: false, ..Self::computing(name) }
     }
 }
 

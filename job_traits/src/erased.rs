@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use marla_common::stage::Growth;
+use marla_common::stage::{Foreseen, Growth};
 use marla_common::unit_result::UnitResult;
 use marla_common::{Error, Result, Unit};
 use marla_storage::piece::Pieces;
@@ -41,6 +41,7 @@ impl<K: JobKind> AnyJobKind for K {
 /// Any `Plan` that makes its output.
 pub trait AnyPlan: Send + Sync {
     fn next_step(self: Arc<Self>, context: &PlanContext) -> Result<Step<Arc<dyn AnyStage>>>;
+    fn foreseen_stages(&self, context: &PlanContext) -> Vec<Foreseen>;
     fn output_holds(&self, output: &Path, unit: Unit, result: UnitResult) -> bool;
 }
 
@@ -51,6 +52,10 @@ impl<P: Plan<End = Staged, Stage: Serialize>> AnyPlan for P {
             Step::Release(stage) => Step::Release(stage),
             Step::Done(staged) => Step::Done(staged),
         })
+    }
+
+    fn foreseen_stages(&self, context: &PlanContext) -> Vec<Foreseen> {
+        self.outline(context)
     }
 
     fn output_holds(&self, output: &Path, unit: Unit, result: UnitResult) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use marla_common::options::RunOptions;
 use marla_common::ranks::PlannedNode;
-use marla_common::stage::{Growth, Stage};
+use marla_common::stage::{Foreseen, Growth, Stage};
 use marla_common::unit_result::UnitResult;
 use marla_common::{Epoch, JobId, Result, StageIndex, Unit};
 use marla_storage::piece::Pieces;
@@ -67,6 +67,12 @@ pub trait Plan: Send + Sync + 'static {
     /// Asked after each stage, and again from there on whenever a unit of a finished stage was redone. It may read and
     /// write files. If it returns `ErrorKind::Damaged`, the units that the error names are redone.
     fn next(&self, context: &PlanContext) -> Result<Step<Self::Stage, Self::End>>;
+
+    /// All the stages that `next` is expected to give, for users to see from the start. A job that repeats some of them
+    /// lists those once. A job with one stage need not list it.
+    fn outline(&self, _context: &PlanContext) -> Vec<Foreseen> {
+        Vec::new()
+    }
 
     /// On resume: whether a result from the journal is still as it was written. It may read files.
     ///

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use marla_arrays::{Array, ChunkFiles};
 use marla_common::item_files::ItemFile;
-use marla_common::stage::{Growth, Stage};
+use marla_common::stage::{Foreseen, Growth, Stage};
 use marla_common::text::OsText;
 use marla_common::unit_result::UnitResult;
 use marla_common::{Result, Unit};
@@ -112,6 +112,8 @@ impl<Own> WithStamps<Own> {
     }
 }
 
+const STAMP: &str = "stamp";
+
 /// Without trees it adds nothing. The plan within sees only its own stages as finished, so it must not look one up by
 /// its index.
 pub struct Stamped<P> {
@@ -126,7 +128,7 @@ impl<P: Plan> Plan for Stamped<P> {
     fn next(&self, context: &PlanContext) -> Result<Step<Self::Stage, P::End>> {
         let Some(finished) = context.finished.get(usize::from(self.trees.count() > 0)..) else {
             return Ok(Step::Run(
-                Stage::new("stamp", self.trees.count(), 0),
+                Stage::new(STAMP, self.trees.count(), 0),
                 WithStamps::Stamp(self.trees.clone()),
             ));
         };
@@ -135,6 +137,11 @@ impl<P: Plan> Plan for Stamped<P> {
             Step::Release(stage) => Step::Release(stage),
             Step::Done(end) => Step::Done(end),
         })
+    }
+
+    fn outline(&self, context: &PlanContext) -> Vec<Foreseen> {
+        let stamps = (self.trees.count() > 0).then(|| Foreseen::moving(STAMP));
+        stamps.into_iter().chain(self.plan.outline(context)).collect()
     }
 
     fn is_sound(&self, context: &PlanContext, stage: &Self::Stage, unit: Unit, journalled: &Pieces) -> bool {

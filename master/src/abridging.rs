@@ -28,8 +28,13 @@ impl Abridger {
         if at >= self.summed_at * GROWTH_OF_AGE || matches!(record.log_event, LogEvent::Over { .. }) {
             self.summed_at = at;
             let sums = std::mem::take(&mut self.finished).into_iter();
-            let sums =
-                sums.map(|((stage, node), (units, bytes))| LogEvent::Finished { stage, node, units, bytes });
+            let sums = sums.map(|((stage, node), (units, bytes))| LogEvent::Finished {
+                stage,
+                node,
+                units,
+                bytes,
+                made: 0,
+            });
             self.latest_growth
                 .take()
                 .into_iter()
@@ -40,7 +45,7 @@ impl Abridger {
         match record.log_event {
             LogEvent::Grown { .. } => self.latest_growth = Some(record.log_event),
             LogEvent::Assigned { attempt, .. } => _ = self.starts.insert(attempt, record),
-            LogEvent::Finished { stage, node, units, bytes } => {
+            LogEvent::Finished { stage, node, units, bytes, .. } => {
                 let sum = self.finished.entry((stage, node)).or_default();
                 *sum = (sum.0 + units, sum.1.saturating_add(bytes));
             }

@@ -126,6 +126,7 @@ async fn serve(handle: &Handle, planner: &Arc<Planner>) -> Result<String> {
             let mut state = handle.state();
             state.look_for_new_units();
             state.feed(Event::Tick);
+            state.log_silences();
             state.tell_exchange_of_slots();
             if let Some(error) = state.failure.clone() {
                 return Err(error);

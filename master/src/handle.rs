@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use marla_common::contact::Page;
 use marla_common::{Error, lock, wire};
-use marla_report::StageReport;
+use marla_report::Progress;
 use marla_scheduler::Event;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::state::State;
 
-/// An open page asks for the report every second.
+/// An open page asks for the report again within this time.
 const PAGE_PATIENCE: Duration = Duration::from_millis(1500);
 
 #[derive(Clone)]
@@ -21,11 +21,13 @@ pub struct Handle {
     page: Page,
     /// When the report was last fetched with the page's token.
     last_viewed: Arc<Mutex<Option<Instant>>>,
+    has_ended: watch::Sender<bool>,
 }
 
 impl Handle {
     pub(crate) fn new(state: State, driver: Arc<Notify>, page: Page) -> Self {
-        Self { state: Arc::new(Mutex::new(state)), driver, page, last_viewed: Arc::default() }
+        let (last_viewed, has_ended) = Default::default();
+        Self { state: Arc::new(Mutex::new(state)), driver, page, last_viewed, has_ended }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -160,11 +162,10 @@ impl Handle {
         self.state().fail(reason);
     }
 
-    /// The running stage, the job's seconds and the number of workers, once a task has been given out.
-    pub fn progress(&self) -> Option<(StageReport, f64, usize)> {
+    /// `None` until the latest stage has given out a task.
+    pub fn progress(&self) -> Option<Progress> {
         let state = self.state();
-        let (stage, seconds) = state.fold.progress(state.age()).filter(|(stage, _)| stage.start.is_some())?;
-        Some((stage, seconds, state.roster.links().len()))
+        state.fold.progress(state.age()).filter(|progress| progress.stage.start.is_some())
     }
 
     pub fn page(&self) -> &Page {
@@ -175,10 +176,17 @@ impl Handle {
         *lock(&self.last_viewed) = Some(Instant::now());
     }
 
+    pub(crate) async fn wait_for_end(&self, longest: Duration) {
+        let _ = tokio::time::timeout(longest, self.has_ended.subscribe().wait_for(|&it| it)).await;
+    }
+
     /// If a page is open, gives it the time to learn how the job has ended.
     pub async fn outlast_pages(&self) {
-        let last_viewed = *lock(&self.last_viewed);
-        if let Some(viewed) = last_viewed {
+        // A page whose request is being held may have waited for far longer than it asked, if the master was paused.
+        let viewed =
+            if self.has_ended.receiver_count() > 0 { Some(Instant::now()) } else { *lock(&self.last_viewed) };
+        self.has_ended.send_replace(true);
+        if let Some(viewed) = viewed {
             tokio::time::sleep_until((viewed + PAGE_PATIENCE).into()).await;
         }
     }

@@ -44,6 +44,7 @@ mod strangers;
 mod surroundings;
 mod timesheet;
 mod trace;
+mod troubles;
 mod version_1;
 mod views;
 mod watch;

@@ -5,7 +5,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use marla_common::ranks::PlannedNode;
-use marla_common::stage::Stage;
+use marla_common::stage::{Foreseen, Stage};
 use marla_common::unit_result::KeptResult;
 use marla_common::{Result, StageIndex, UnitSet};
 use marla_dependencies::DependencyRecord;
@@ -66,6 +66,8 @@ pub struct ReadyStage {
     /// Set for the items of an update. These runs are among the reused ones, and are not in the journal yet.
     pub inherited: Option<Vec<Inherited>>,
     pub spans: Vec<Span<String>>,
+    /// Set for the first stage.
+    pub outline: Option<Vec<Foreseen>>,
 }
 
 impl Planner {
@@ -113,7 +115,8 @@ impl Planner {
         let spans = locality::spans(&job.spec, self.placement.as_ref(), &stage, &*detail);
         Manifest::new(&job.spec, &job.options, &stage, &*detail, &store.staging)
             .write(&store.dir.manifest(store.id, store.epoch, request.serial), &context.finished)?;
-        Ok(Answer::Run(Box::new(ReadyStage { stage, detail, reused, inherited, spans })))
+        let outline = context.finished.is_empty().then(|| job.plan.foreseen_stages(&context));
+        Ok(Answer::Run(Box::new(ReadyStage { stage, detail, reused, inherited, spans, outline })))
     }
 
     /// Adds the runs that an update keeps, for the items that this job has not finished itself.

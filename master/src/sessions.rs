@@ -169,6 +169,7 @@ impl State {
             status.time_left = self.allocation_ends.time_left(status.time_left, link.allocation());
             link.take_totals(node, &fired, reads).into_iter().for_each(|event| self.log(event));
             self.update_timesheet(node, |sheet, now| sheet.add_core_time(node, now, core_time));
+            self.log_heard(node, &status);
             self.feed_from(Some(node), Event::Heard { node, status });
         }
         let may_hold =

@@ -80,8 +80,11 @@ impl State {
     pub fn on_planned(
         &mut self,
         request: PlanRequest,
-        ReadyStage { stage, detail, reused, inherited, spans }: ReadyStage,
+        ReadyStage { stage, detail, reused, inherited, spans, outline }: ReadyStage,
     ) {
+        if let Some(stages) = outline {
+            self.log(LogEvent::Outlined { stages });
+        }
         if let Some(inherited) = inherited {
             for Inherited { node, attempt, finished } in &inherited {
                 self.recorder.journal(&Entry::Results {

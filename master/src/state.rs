@@ -4,7 +4,7 @@
 //! `stages.rs` and `faults.rs`; what is said to the user is in `notices.rs` and `advice.rs`.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use marla_common::events::{self, LogEvent, TimedEvent};
 use marla_common::text::counted;
@@ -99,6 +99,8 @@ impl State {
             driver,
         };
         [started].into_iter().chain(injected).for_each(|event| state.log(event));
+        let unix_time = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        state.log(LogEvent::Dated { output: state.planner.job.spec.output.path.to_string(), unix_time });
         for name in state.memory.strikes.keys().cloned().collect::<Vec<_>>() {
             state.node_id(&name);
         }
@@ -167,12 +169,16 @@ impl State {
                 self.plan_request = Some(request);
                 self.wake_driver();
             }
-            Action::Skip { stage, unit, error } => match &self.planner.job.exchange {
-                Some(exchange) => exchange.on_given_up(unit, error),
-                None => self.stages.leave_out(stage, unit, error),
-            },
+            Action::Skip { stage, unit, error } => {
+                self.log_given_up(stage, unit, &error);
+                match &self.planner.job.exchange {
+                    Some(exchange) => exchange.on_given_up(unit, error),
+                    None => self.stages.leave_out(stage, unit, error),
+                }
+            }
             Action::Abort { unit: None, error } => self.fail(error),
             Action::Abort { unit: Some((stage, unit)), error } => {
+                self.log_given_up(stage, unit, &error);
                 self.stages.note_fatal(stage, unit, error.clone());
                 let times = counted(self.planner.job.options.rules.attempts.into(), "time");
                 let error = self.with_advice(stage, error);

@@ -3,13 +3,14 @@
 //! The serving thread only copies the fold. Another thread makes the answer, one at a time, so no viewer costs a lease.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
-use marla_common::text::printable_json;
+use marla_common::text::{parse_time, printable_json};
 use marla_common::wire;
 use marla_report::{Runs, metrics, page};
 use tokio::sync::Mutex;
@@ -20,6 +21,7 @@ use crate::server::ReadOnly;
 const PAGE: &str = "/";
 const METRICS: &str = "/metrics";
 pub const PATHS: [&str; 3] = [PAGE, wire::STATUS, METRICS];
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 struct Views {
@@ -88,6 +90,13 @@ async fn show_status(
         Some("all") => true,
         Some(_) => return (StatusCode::BAD_REQUEST, "runs= takes latest or all\n").into_response(),
     };
+    match parameter(&uri, "wait").map(parse_time) {
+        None => {}
+        Some(Ok(wait)) => views.handle.wait_for_end(wait.min(LONGEST_WAIT)).await,
+        Some(Err(why)) => {
+            return (StatusCode::BAD_REQUEST, format!("wait= takes a time: {why}\n")).into_response();
+        }
+    }
     if read_only.is_some() {
         views.handle.note_page_view();
     }

@@ -197,10 +197,8 @@ impl Membership {
     }
 
     fn progress(&self) -> FromMaster {
-        let progress = self.master.progress().map_or(Progress::default(), |(stage, ..)| Progress {
-            stage: Some(stage.name),
-            units: stage.units,
-            finished_units: stage.finished_units,
+        let progress = self.master.progress().map(|it| it.stage).map_or(Progress::default(), |stage| {
+            Progress { stage: Some(stage.name), units: stage.units, finished_units: stage.finished_units }
         });
         FromMaster::Progress(progress, self.master.findings())
     }

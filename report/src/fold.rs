@@ -11,10 +11,11 @@ use marla_common::occupancy::Occupancy;
 use marla_common::ranks::MIDDLE_RANK;
 use marla_common::{AttemptId, NodeId, Result, StageIndex, TaskId};
 
+use super::forecast::{Forecast, Progress};
 use super::ledger::{Ledger, Phase};
 use super::paged_list::PagedList;
 use super::runs::{RunLinks, Runs};
-use super::{AttemptReport, FaultReport, NodeReport, Report, StageReport, sort_nodes, version_1};
+use super::{AttemptReport, FaultReport, NodeReport, Report, StageReport, node_state, sort_nodes, version_1};
 
 /// An `AttemptReport` with ids in place of names, which takes less memory.
 #[derive(Clone)]
@@ -39,8 +40,6 @@ struct NodeLoad {
     units: u64,
     /// When it last went from holding no attempt to holding one.
     since: f64,
-    /// When it last finished a unit, or took up work.
-    finished: f64,
 }
 
 /// The state of a report that events are added to. It is cheap to clone however many attempts have ended, so a master
@@ -62,6 +61,9 @@ pub struct Fold {
     pub(super) links: RunLinks,
     loads: Vec<NodeLoad>,
     ledger: Ledger,
+    forecast: Forecast,
+    /// The time of day at which the master started.
+    unix_start: Option<f64>,
     latest: f64,
     outcomes: [u64; Outcome::ALL.len()],
 }
@@ -149,9 +151,12 @@ impl Fold {
         self.latest = self.latest.max(record.at);
         self.links.add(&record.log_event);
         self.ledger.advance(record.at, self.phase());
-        let mut alerts = std::mem::take(&mut self.report.alerts);
-        alerts.add(self.job_time(record.at), &record.log_event, |attempt| Some(self.running(attempt)?.node));
+        let (mut alerts, time) = (std::mem::take(&mut self.report.alerts), self.job_time(record.at));
+        alerts.add(time, &record.log_event, |attempt| Some(self.running(attempt)?.node));
         self.report.alerts = alerts;
+        self.forecast.add(time, &record.log_event, &mut self.report.throughput);
+        node_state::add(&mut self.report.nodes, time, &record.log_event);
+        self.report.failed_units.add(&record.log_event, &self.report.stages, &self.report.nodes);
         // A damaged log may mention a node or stage that it never introduced. Such a record is ignored.
         let _ = self.apply(record.at, &record.log_event).and_then(|()| self.ledger.add(&record.log_event));
     }
@@ -179,13 +184,17 @@ impl Fold {
 
     fn apply(&mut self, at: f64, log_event: &LogEvent) -> Option<()> {
         match log_event {
-            LogEvent::Started { job, policy, emulated, faults, .. } if self.report.version == 0 => {
+            LogEvent::Started { job, policy, emulated, faults, command, .. } if self.report.version == 0 => {
                 let faults =
                     faults.iter().map(|fault| FaultReport { fault: fault.clone(), fired: 0 }).collect();
                 let (job, policy) = (job.clone(), policy.clone());
                 let so_far = std::mem::take(&mut self.report);
                 self.report =
                     Report { version: Report::VERSION, job, policy, emulated: *emulated, faults, ..so_far };
+                self.report.command.clone_from(command);
+            }
+            LogEvent::Dated { output, unix_time } => {
+                (self.report.output, self.unix_start) = (output.clone(), Some(unix_time - at));
             }
             LogEvent::Planned { stage, name, units, bytes, finished, reused, sized_by, is_recheck } => {
                 self.rechecks.retain(|other| other != stage);
@@ -219,7 +228,15 @@ impl Fold {
                 });
                 self.loads.push(NodeLoad::default());
             }
-            LogEvent::Started { .. } | LogEvent::Named { .. } | LogEvent::Timed { .. } => {}
+            LogEvent::Started { .. } | LogEvent::Named { .. } | LogEvent::Outlined { .. } => {}
+            LogEvent::FellSilent { .. } | LogEvent::HeardAgain { .. } => {}
+            LogEvent::Timed { cores, .. } => {
+                let stage = self.report.stages.get_mut(self.stage.index());
+                stage.into_iter().for_each(|it| it.moved_bytes = it.moved_bytes.saturating_add(cores.bytes));
+            }
+            LogEvent::UnitFailed { stage, node, .. } => {
+                self.stage(*stage)?.failed_units += u64::from(node.is_none())
+            }
             LogEvent::OutageBegan { .. } | LogEvent::OutageEnded { .. } | LogEvent::SlotsChanged { .. } => {}
             LogEvent::LongRun { .. } | LogEvent::LongRunEnded { .. } => {}
             LogEvent::Joined { node, cores, kernel, .. } => {
@@ -248,18 +265,11 @@ impl Fold {
                 };
                 self.start_attempt(at, row)?
             }
-            LogEvent::Finished { stage, node, units, bytes } => {
+            LogEvent::Finished { stage, node, units, bytes, .. } => {
                 let stage = self.stage(*stage)?;
                 stage.finished_units += units;
                 stage.redoing_units = stage.redoing_units.saturating_sub(*units);
                 self.node(*node)?.bytes += bytes;
-                let since = std::mem::replace(&mut self.loads[node.index()].finished, at);
-                self.report.throughput.add(
-                    self.job_time(since),
-                    self.job_time(at),
-                    *units as f64,
-                    *bytes as f64,
-                );
             }
             LogEvent::Located { node, owner: None, units } => {
                 self.node(*node)?.placement.get_or_insert_default().local_units += units;
@@ -336,7 +346,7 @@ impl Fold {
         self.stage(row.stage)?.start.get_or_insert(row.start);
         let load = self.loads.get_mut(row.node.index())?;
         if load.attempts == 0 {
-            (load.since, load.finished) = (at, at);
+            load.since = at;
         }
         load.attempts += 1;
         load.units += row.units;
@@ -373,6 +383,7 @@ impl Fold {
         node.busy_seconds += if load.attempts == 0 { at - load.since } else { 0.0 };
         node.tasks += u64::from(outcome == Outcome::Done);
         self.ledger.on_attempt_ended(row.node, outcome, load.units);
+        self.forecast.on_attempt_ended(row.node, load.units);
         unlisted.into_iter().filter(|_| outcome.went_wrong()).for_each(|row| self.rows.push(row));
         Some(())
     }
@@ -399,17 +410,9 @@ impl Fold {
         }
     }
 
-    /// The stage that is running or last ran, and the job's seconds, `now` seconds after the master started.
-    pub fn progress(&self, now: f64) -> Option<(StageReport, f64)> {
-        let (mut stage, seconds) = (self.report.stages.get(self.stage.index())?.clone(), self.job_time(now));
-        let (done, left) = (
-            stage.finished_units.saturating_sub(stage.reused_units),
-            stage.units.saturating_sub(stage.finished_units),
-        );
-        let has_pace = done > 0 && left > 0 && self.report.status == JobStatus::Running;
-        stage.seconds_left =
-            stage.start.filter(|_| has_pace).map(|start| (seconds - start) * left as f64 / done as f64);
-        Some((stage, seconds))
+    /// How far the job is, `now` seconds after the master started. `None` until a stage is planned.
+    pub fn progress(&self, now: f64) -> Option<Progress> {
+        self.forecast.progress(&self.report, self.stage, self.job_time(now))
     }
 
     /// The report of a job that has had no other run, `now` seconds after the master started.
@@ -422,9 +425,8 @@ impl Fold {
         let now = if self.report.status == JobStatus::Running { now } else { self.latest };
         let mut report = self.report.clone();
         report.attempts = (first..self.rows.len()).map(|place| self.named(self.rows.get(place))).collect();
-        if let Some((stage, _)) = self.progress(now) {
-            report.stages[self.stage.index()] = stage;
-        }
+        self.forecast.fill_in(&mut report, self.stage, self.job_time(now));
+        report.unix_time = self.unix_start.map(|start| start + now);
         let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
         report.seconds = self.job_time(now);
         report.wait_seconds = self.first_task.unwrap_or(now);
@@ -432,6 +434,8 @@ impl Fold {
             (0..).zip(&report.stages).filter(|(index, _)| !self.rechecks.contains(&StageIndex(*index)));
         let (reused, units) = reusable.fold((0, 0), |(r, u), (_, s)| (r + s.reused_units, u + s.units));
         report.reused_fraction = ratio(reused, units);
+        let is_busy = |node: usize| self.loads[node].attempts > 0;
+        node_state::fill_in(&mut report, &self.ledger, is_busy);
         let (mut moved, mut located, mut shared, mut read) = (0, 0, 0, 0);
         for (node, load) in report.nodes.iter_mut().zip(&self.loads) {
             node.busy_seconds += if load.attempts > 0 { now - load.since } else { 0.0 };

@@ -7,11 +7,15 @@
 mod alerts;
 mod diagnosis;
 mod evidence;
+mod failed_units;
 mod fold;
+mod forecast;
 mod ledger;
 pub mod metrics;
+mod node_state;
 pub mod page;
 mod paged_list;
+mod running_units;
 mod runs;
 mod seats;
 mod setbacks;
@@ -27,12 +31,15 @@ use std::collections::BTreeMap;
 use marla_common::AttemptId;
 use marla_common::counters::Counters;
 use marla_common::events::{JobStatus, Origin, Outcome};
-use marla_common::stage::SizedBy;
+use marla_common::stage::{Foreseen, SizedBy};
 use serde::{Deserialize, Serialize};
 
 pub use alerts::{Alerts, LongRunReport, OutageReport};
 pub use diagnosis::{Breakdown, Cause, CauseReport, Diagnosis};
+pub use failed_units::{FailedUnitReport, FailedUnits};
 pub use fold::Fold;
+pub use forecast::Progress;
+pub use node_state::{Condition, NodeState};
 pub use runs::{Extent, RunEnding, RunReport, Runs, ended_run, runs_before};
 pub use throughput::Throughput;
 
@@ -41,12 +48,23 @@ pub use throughput::Throughput;
 pub struct Report {
     pub version: u32,
     pub job: String,
+    /// The first release logged neither the output nor the date.
+    #[serde(default)]
+    pub output: String,
+    #[serde(default)]
+    pub command: String,
+    /// The moment that the report shows, in seconds since 1970 on the master's clock.
+    #[serde(default)]
+    pub unix_time: Option<f64>,
     pub status: JobStatus,
     pub error: Option<String>,
     pub policy: String,
     pub emulated: bool,
     pub seconds: f64,
     pub wait_seconds: f64,
+    /// For the running stage and all that are to come.
+    #[serde(default)]
+    pub seconds_left: Option<f64>,
     pub kernel: String,
     pub reused_fraction: f64,
     /// With `--placement`: the share of units that ran on a node without a copy of their block.
@@ -66,6 +84,10 @@ pub struct Report {
     #[serde(flatten)]
     pub alerts: Alerts,
     pub stages: Vec<StageReport>,
+    #[serde(default)]
+    pub coming_stages: Vec<Foreseen>,
+    #[serde(default)]
+    pub failed_units: FailedUnits,
     pub nodes: Vec<NodeReport>,
     pub attempts: Vec<AttemptReport>,
     /// Oldest first.
@@ -95,9 +117,20 @@ pub struct StageReport {
     #[serde(default)]
     pub redoing_units: u64,
     pub reused_units: u64,
+    /// Those that were given up.
+    #[serde(default)]
+    pub failed_units: u64,
+    #[serde(default)]
+    pub running_units: u64,
+    /// How many units' worth of work the running ones have probably done.
+    #[serde(default)]
+    pub running_work: f64,
+    /// What the cores have read and written in this stage, also for units that have not finished.
+    #[serde(default)]
+    pub moved_bytes: u64,
     /// When its first task was given out.
     pub start: Option<f64>,
-    /// The time that the stage still needs at its pace so far, if it is running.
+    /// The time that the stage still needs, if it is running.
     pub seconds_left: Option<f64>,
     /// For the diagnosis only.
     #[serde(skip)]
@@ -109,6 +142,8 @@ pub struct NodeReport {
     pub name: String,
     pub cores: u32,
     pub connected: bool,
+    #[serde(flatten)]
+    pub condition: Condition,
     pub tasks: u64,
     pub bytes: u64,
     pub busy_seconds: f64,

@@ -153,8 +153,11 @@ impl Runs<'_> {
 
     pub fn whole_job(&self, first: usize, now: f64) -> Report {
         let (mut whole, mut first_of_run) = (None, first);
-        for fold in self.all() {
+        for (number, fold) in (1..).zip(self.all()) {
             let mut report = self.report_of(fold, first_of_run, now);
+            if number <= self.earlier.len() {
+                report.nodes.iter_mut().for_each(|node| node.condition.assign_to_run(number));
+            }
             first_of_run = first_of_run.saturating_sub(fold.listed_attempts());
             whole = Some(match whole {
                 None => report,

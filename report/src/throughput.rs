@@ -20,8 +20,7 @@ impl Default for Throughput {
 }
 
 impl Throughput {
-    /// Adds work that was done between `from` and `until`. Workers report in batches, so it is spread evenly over
-    /// that time.
+    /// Adds work that was done between `from` and `until`. It is spread evenly over that time.
     pub(super) fn add(&mut self, from: f64, until: f64, units: f64, bytes: f64) {
         let until = until.clamp(1e-6, 1e9);
         let from = from.clamp(0.0, until - 1e-6);

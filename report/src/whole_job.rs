@@ -11,6 +11,7 @@ pub fn put_before(run: &mut Report, mut before: Report, heirs: &HashSet<&str>) {
     if run.version == 0 {
         // Its log is missing or has lost its first line.
         (run.version, run.job, run.policy) = (before.version, before.job, before.policy);
+        (run.output, run.command) = (before.output, before.command);
     }
     let start = before.seconds;
     run.seconds += start;
@@ -29,12 +30,17 @@ pub fn put_before(run: &mut Report, mut before: Report, heirs: &HashSet<&str>) {
     prepend(&mut run.attempts, before.attempts);
     prepend(&mut run.alerts.outages, before.alerts.outages);
     prepend(&mut run.alerts.long_runs, before.alerts.long_runs);
+    run.failed_units.put_before(before.failed_units);
     before.throughput.append(&run.throughput, start, run.seconds);
     run.throughput = before.throughput;
 
     // Each master takes the counters of finished units from the journal, as it plans their stages.
     if run.stages.is_empty() {
-        run.counters = before.counters;
+        (run.counters, run.coming_stages) = (before.counters, before.coming_stages);
+    } else {
+        // Stages that this run has yet to reach are listed as the earlier one left them.
+        let reached_before = before.stages.len().saturating_sub(run.stages.len());
+        run.coming_stages.drain(..reached_before.min(run.coming_stages.len()));
     }
     run.stages.iter_mut().for_each(|stage| stage.start = stage.start.map(|it| it + start));
     for (index, earlier) in before.stages.into_iter().enumerate() {
@@ -71,6 +77,7 @@ fn put_node_before(node: &mut NodeReport, mut earlier: NodeReport, start: f64, i
     node.bytes = node.bytes.saturating_add(earlier.bytes);
     node.busy_seconds += earlier.busy_seconds;
     node.wrong_units += earlier.wrong_units;
+    node.condition.put_before(earlier.condition);
     node.placement = node.placement.take().or(earlier.placement);
     if is_heir && !earlier.strike_causes.is_empty() && !node.strike_causes.is_empty() {
         node.strike_causes.remove(0);

@@ -209,7 +209,7 @@ impl Scheduler {
             };
             return Some(Waiting::Workers { present, needed, starting });
         }
-        let silent = self.nodes.longest_silent().next().filter(|&node| self.is_silent(node));
+        let silent = self.silences().next().map(|(node, _)| node);
         silent.into_iter().chain(self.nodes.last_to_end()).chain(short_of_time()).find_map(|node| {
             let attempt = &self.attempts[self.nodes[node].attempts.first()?];
             let unit = attempt.running_units().next().or(attempt.open.first())?;

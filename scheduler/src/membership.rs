@@ -1,5 +1,7 @@
 //! Nodes coming and going: the quorum, leases, and patience when none is left.
 
+use std::time::Duration;
+
 use marla_common::causes::Departure;
 use marla_common::events::LogEvent;
 use marla_common::options::Quorum;
@@ -23,6 +25,12 @@ impl Scheduler {
     /// Whether the node has missed several reports in a row. Its lease may still hold.
     pub(crate) fn is_silent(&self, node: NodeId) -> bool {
         self.now > self.nodes[node].heard + self.pull_interval() * 5
+    }
+
+    /// Those nodes, each with the length of its silence, longest first.
+    pub fn silences(&self) -> impl Iterator<Item = (NodeId, Duration)> {
+        let silent = self.nodes.longest_silent().take_while(|&node| self.is_silent(node));
+        silent.map(|node| (node, self.now - self.nodes[node].heard))
     }
 
     /// The node leaves, or is sent away, and is not blamed for what it held.

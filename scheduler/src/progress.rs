@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use marla_common::events::{LogEvent, Origin, Outcome};
 use marla_common::stage::Role;
-use marla_common::unit_result::KeptResult;
+use marla_common::unit_result::{KeptResult, UnitResult};
 use marla_common::wire::{Cut, Finished, Progress};
 use marla_common::{AttemptId, StageIndex, Unit, UnitSet};
 
@@ -112,7 +112,11 @@ impl Scheduler {
         self.return_units(id, outdated, Origin::Retry, &[]);
         if let Some(quickest) = finished.iter().map(|done| sane_seconds(done.seconds)).reduce(f64::min) {
             let bytes = finished.iter().fold(0u64, |sum, done| sum.saturating_add(done.bytes));
-            self.log(LogEvent::Finished { stage: index, node, units: finished.len() as u64, bytes });
+            let made = finished.iter().fold(0u64, |sum, done| match done.result {
+                UnitResult::Piece(piece) => sum.saturating_add(piece.size),
+                _ => sum,
+            });
+            self.log(LogEvent::Finished { stage: index, node, units: finished.len() as u64, bytes, made });
             self.actions.push(Action::Keep { stage: index, node, attempt: id, finished });
             self.note_success(id, Duration::from_secs_f64(quickest));
             self.pass_trial(node);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use indicatif::ProgressDrawTarget;
 use marla_common::text::printable;
 use marla_master::Handle;
-use marla_report::StageReport;
+use marla_report::{Progress, StageReport};
 
 use crate::summary;
 use outbox::{Bar, Outbox};
@@ -81,8 +81,8 @@ impl Console {
         let screen = Outbox::get().filter(|_| !ProgressDrawTarget::stderr().is_hidden() && !self.is_quiet);
         let mut milestones = Milestones::default();
         loop {
-            if let Some((stage, seconds, workers)) = master.progress() {
-                let line = summary::progress(&stage, seconds, workers);
+            if let Some(progress) = master.progress() {
+                let (line, Progress { stage, seconds, .. }) = (summary::progress(&progress), progress);
                 if self.is_for_caller {
                     self.say(&format!("progress: {} {} {}", stage.finished_units, stage.units, stage.name));
                 } else if let Some(screen) = screen {

@@ -5,13 +5,12 @@ import re
 import shutil
 import signal
 import subprocess
-import time
 import urllib.request
 from pathlib import Path
 
 import pytest
-from browsing import PIXELS, bench_page, opened
-from conftest import MARLA, marla, report
+from browsing import PIXELS, bench_page, opened, opened_saved, page_address
+from conftest import MARLA, marla, report, wait_until
 from playwright.sync_api import expect
 
 HOSTILE = '</script><img src=x onerror=alert(1)>\x1b[31m"\\\u202e'
@@ -21,20 +20,6 @@ NODE = f"node{HOSTILE}"
 MAPPER = """read line; case $MARLA_NODE in node*) echo "stderr$HOSTILE in $MARLA_INPUT" >&2; exit 3;; esac
 [ "$line" != 0059 ] || until [ -e gate ]; do sleep 0.05; done; sleep 0.1; echo "$line"
 """
-
-
-def wait_for(what, found):
-    deadline = time.monotonic() + 60
-    while not (value := found()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
-    return value
-
-
-def page_address():
-    return wait_for("the address", lambda: re.search(r"page: (http\S+)\n", marla("status", "out", status=None).stdout))[
-        1
-    ]
 
 
 @pytest.fixture
@@ -68,7 +53,7 @@ def wait_at_gate(url):
         status = json.loads(get(url, "/status"))
         return [stage["finished_units"] for stage in status["stages"]] == [59] and status
 
-    return wait_for("the gate", look)
+    return wait_until("the gate", look)
 
 
 def assert_faults_are_shown_as_text(page):
@@ -77,6 +62,7 @@ def assert_faults_are_shown_as_text(page):
     expect(page.locator("#failures")).to_contain_text(f"stderr{AS_TEXT}")
     expect(page.locator("#failures")).to_contain_text("file<img src=x>\\u{1b}[1m")
     expect(page.locator("#failures")).to_contain_text("on w2 lost")
+    expect(page.locator("#failed-units")).to_contain_text(f"on node{AS_TEXT}; tried again")
     expect(page.locator("#counters")).to_contain_text("fault w2:crash@attempt=2")
     assert page.locator("img").count() == 0 and page.locator("script").count() == 2
     for canvas, colour in [("timeline", name) for name in ("blue", "red", "pink", "amber")] + [("ranks", "purple")]:
@@ -89,7 +75,7 @@ def test_the_live_page_follows_a_job_with_faults_and_the_saved_one_shows_the_sam
     with opened(browser, url) as page:
         expect(page.locator("#stages")).to_contain_text("59 of 60 units")
         expect(page.locator("#status")).to_have_text("running")
-        expect(page.locator("#figures")).to_contain_text("left in map")
+        expect(page.locator("#figures")).to_contain_text("left")
         expect(page.locator("#timeline-legend")).to_contain_text("failed")
         assert_faults_are_shown_as_text(page)
         Path("gate").touch()
@@ -104,7 +90,7 @@ def test_the_live_page_follows_a_job_with_faults_and_the_saved_one_shows_the_sam
         assert page.locator("main").inner_text() == live
         light = page.evaluate("getComputedStyle(document.body).backgroundColor")
         box = page.locator("#timeline").bounding_box()
-        page.mouse.move(box["x"] + box["width"] / 4, box["y"] + 6 + 1.5 * 24)
+        page.mouse.move(box["x"] + box["width"] / 4, box["y"] + 22 + 1.5 * 24)
         expect(page.locator("#tip")).to_contain_text("on w0")
         page.locator("#filter").fill("w1")
         expect(page.locator("#nodes tr")).to_have_count(2)
@@ -148,8 +134,7 @@ def test_the_live_page_says_when_its_master_is_gone_and_keeps_what_it_had(browse
         expect(page.locator("#notice")).to_contain_text("The master does not answer")
         expect(page.locator("#status")).to_have_text("unknown")
         expect(page.locator("#nodes")).to_contain_text("w0")
-    marla("report", "out", "--html", "saved.html")
-    with opened(browser, Path("saved.html").resolve().as_uri(), offline=True) as page:
+    with opened_saved(browser) as page:
         expect(page.locator("#error")).to_have_text("its master died")
 
 

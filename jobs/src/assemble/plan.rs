@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Mutex;
 
-use marla_common::stage::{Growth, Stage};
+use marla_common::stage::{ASSEMBLE, Foreseen, Growth, Stage};
 use marla_common::unit_result::UnitResult;
 use marla_common::{Result, StageIndex, Unit, checksum, lock};
 use marla_job_traits::{Execute, Plan, PlanContext, StageContext, Staged, Step};
@@ -89,7 +89,7 @@ impl<P: Plan<End = Arrangement>> Assembled<P> {
             reads: vec![stage],
             inputs_hash,
             stripes: if is_folder { None } else { fs::stripes(&path, layout.unit_bytes) },
-            ..Stage::new("assemble", layout.units(), layout.size())
+            ..Stage::new(ASSEMBLE, layout.units(), layout.size())
         };
         Ok((stage, detail))
     }
@@ -118,6 +118,10 @@ impl<P: Plan<End = Arrangement>> Plan for Assembled<P> {
                 Step::Run(stage, WithAssembly::Assemble(detail))
             }
         })
+    }
+
+    fn outline(&self, context: &PlanContext) -> Vec<Foreseen> {
+        [self.plan.outline(context), vec![Foreseen::moving(ASSEMBLE)]].concat()
     }
 
     fn is_sound(&self, context: &PlanContext, stage: &Self::Stage, unit: Unit, journalled: &Pieces) -> bool {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use marla_common::stage::{MAP, SizedBy, Stage};
+use marla_common::stage::{Foreseen, MAP, SizedBy, Stage};
 use marla_common::text::grouped;
 use marla_common::{IoContext, Result, Unit, UnitSet};
 use marla_dependencies::{MadeByItems, Roots};
@@ -181,6 +181,11 @@ impl Plan for EachPlan {
             }
             (_, [.., ran]) => Ok(Step::Done(Arrangement::of(ran))),
         }
+    }
+
+    fn outline(&self, context: &PlanContext) -> Vec<Foreseen> {
+        let check = context.history.as_ref().map(|_| Foreseen::moving(update::CHECK));
+        check.into_iter().chain([Foreseen::computing(MAP)]).collect()
     }
 
     fn describe(&self, stage: &EachStage, unit: Unit) -> String {

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use marla_arrays::Array;
-use marla_common::stage::{MAP, Role, Stage};
+use marla_common::stage::{ASSEMBLE, Foreseen, MAP, Role, Stage};
 use marla_common::stripes::Stripes;
 use marla_common::text::{OsText, grouped};
 use marla_common::unit_result::UnitResult;
@@ -136,7 +136,7 @@ impl Round<'_> {
     fn stage(&self, work: Work, units: u64, written: &Written<'_>) -> Stage {
         let (name, role, reads) = match work {
             Work::Run(Pass::Compute) => (MAP, Role::Even, vec![]),
-            Work::Run(Pass::Assemble) => ("assemble", Role::Even, vec![written.computed]),
+            Work::Run(Pass::Assemble) => (ASSEMBLE, Role::Even, vec![written.computed]),
             Work::Verify(_) => ("verify", Role::Check, vec![written.assembled, written.computed]),
             Work::Recheck { .. } => ("recheck", Role::Even, vec![written.computed, written.assembled]),
         };
@@ -219,6 +219,17 @@ impl Plan for ProductPlan {
                 checksum(written.hash(&round), &written.assembled.map_or(0, Pieces::digest).to_le_bytes());
         }
         Ok(Step::Done(Staged(earlier_files.pop().unwrap_or_default())))
+    }
+
+    fn outline(&self, context: &PlanContext) -> Vec<Foreseen> {
+        let rounds = (0..self.rounds.len()).map(|number| self.round(number, 0, &context.staging));
+        let foresee = |round: &Round<'_>, work: Work| {
+            let stage = round.stage(work, work.units(&round.products).total(), &Written::default());
+            Foreseen { name: stage.name, units: Some(stage.units), computes: stage.is_main }
+        };
+        rounds
+            .flat_map(|round| round.works(context).into_iter().map(move |work| foresee(&round, work)))
+            .collect()
     }
 
     /// Bytes in place are not read here, by the master alone, but by the workers in the round's last stage.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use marla_common::Result;
-use marla_common::stage::{SizedBy, Stage};
+use marla_common::stage::{Foreseen, SizedBy, Stage};
 use marla_common::threads::map_on_threads;
 use marla_splitter::{Content, Cutter, Indexing, Reading, Sources, Survey, contents, segments};
 use marla_storage::input::{InputFile, ReadAt};
@@ -24,6 +24,9 @@ pub enum Chunks<'a> {
     KnownAfter(Stage, Detail),
     Known(Position<'a>),
 }
+
+const UNPACK: &str = "unpack";
+const INDEX: &str = "index";
 
 pub struct Cutting {
     pub surveys: Arc<[Survey]>,
@@ -63,6 +66,12 @@ impl Cutting {
         Ok(Self { surveys, needs_unpacking, needs_index, cutter })
     }
 
+    /// The stages that must run before the inputs can be cut.
+    pub fn outline(&self) -> impl Iterator<Item = Foreseen> {
+        let stages = [(self.needs_unpacking, UNPACK), (self.needs_index, INDEX)];
+        stages.into_iter().filter(|(is_needed, _)| *is_needed).map(|(_, name)| Foreseen::moving(name))
+    }
+
     /// `None` until the inputs are cut.
     pub fn cutter(&self) -> Option<Arc<Cutter>> {
         self.cutter.get().cloned()
@@ -88,7 +97,7 @@ impl Cutting {
             unpacked = finished.next();
             if unpacked.is_none() {
                 let bytes = units.iter().map(|segment| segment.range.end - segment.range.start).sum();
-                return Ok(Chunks::KnownAfter(stage("unpack", units.len(), bytes), Detail::Unpack(units)));
+                return Ok(Chunks::KnownAfter(stage(UNPACK, units.len(), bytes), Detail::Unpack(units)));
             }
         }
         let contents = || contents(inputs, &self.surveys, unpacked.map(|pieces| (&units[..], pieces)));
@@ -96,7 +105,7 @@ impl Cutting {
         if self.needs_index {
             let Some(pieces) = finished.next() else {
                 let files = Indexing::all(&contents()?, reading);
-                let stage = stage("index", files.len(), files.iter().map(|file| file.content.size).sum());
+                let stage = stage(INDEX, files.len(), files.iter().map(|file| file.content.size).sum());
                 let reads = Vec::from_iter(unpacked.map(|pieces| pieces.stage()));
                 return Ok(Chunks::KnownAfter(Stage { reads, inputs_hash, ..stage }, Detail::Index(files)));
             };

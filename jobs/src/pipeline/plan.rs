@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use marla_common::stage::{Foreseen, MAP, REDUCE};
 use marla_common::{Result, Unit};
 use marla_dependencies::Roots;
 use marla_job_traits::{JobKind, Plan, PlanContext, Prepared, Step};
@@ -14,7 +15,7 @@ use super::description::Pipeline;
 use super::detail::{Detail, PipelineStage};
 use super::round::Round;
 use super::source::{Position, Source};
-use super::stages::Stages;
+use super::stages::{Stages, VERIFY};
 use crate::assemble::{Arrangement, Assembled};
 use crate::stamped::{Stamped, Trees};
 use crate::version_1::ChunkedJob;
@@ -104,6 +105,18 @@ impl Plan for Stages {
                 return self.arrange(reduced, Some(order)).map(Step::Done);
             }
         }
+    }
+
+    fn outline(&self, context: &PlanContext) -> Vec<Foreseen> {
+        let reducers = u64::from(self.pipeline.reducers);
+        let check =
+            self.pipeline.sorts.filter(|_| context.options.verify).map(|_| Foreseen::computing(VERIFY));
+        let reduce = Foreseen { units: Some(reducers), ..Foreseen::computing(REDUCE) };
+        let after_map = [check.clone(), Some(reduce), check].into_iter().flatten().filter(|_| reducers > 0);
+        let step: Vec<_> = [Foreseen::computing(MAP)].into_iter().chain(after_map).collect();
+        let steps =
+            self.pipeline.course.as_ref().filter(|_| reducers > 0).map_or(1, |course| course.step_count());
+        self.cutting.outline().chain((0..steps).flat_map(|_| step.clone())).collect()
     }
 
     fn is_sound(&self, context: &PlanContext, detail: &Detail, unit: Unit, journalled: &Pieces) -> bool {

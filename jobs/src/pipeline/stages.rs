@@ -26,7 +26,7 @@ use super::source::{Position, Source};
 use super::steps::Steps;
 use crate::assemble::{Arrangement, Joined};
 
-const VERIFY: &str = "verify";
+pub const VERIFY: &str = "verify";
 /// On a network filesystem each task costs a flush and some reads at its ends. A job in Rust needs a few hundredths of a
 /// second for this many bytes, and so does not gain by smaller tasks, as long as there are enough to go round.
 const LEAST_TASK_BYTES: u64 = 2 << 20;

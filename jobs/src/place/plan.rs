@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
 
-use marla_common::stage::{Role, Stage};
+use marla_common::stage::{Foreseen, Role, Stage};
 use marla_common::text::{OsText, first_few};
 use marla_common::{Error, Result, Unit};
 use marla_job_traits::{Plan, PlanContext, Staged, Step};
@@ -148,6 +148,11 @@ impl Plan for PlacePlan {
         pruned.map_or(Ok(()), |pruned| ensure_all_pruned(assigned, pruned))?;
         fs::save(&context.staging.join(STAGED), &bytes)?;
         Ok(Step::Done(Staged(STAGED.into())))
+    }
+
+    fn outline(&self, _: &PlanContext) -> Vec<Foreseen> {
+        let prune = self.pruning.as_ref().map(|_| "prune");
+        ["claim", "copy"].into_iter().chain(prune).map(Foreseen::moving).collect()
     }
 
     fn describe(&self, detail: &Detail, unit: Unit) -> String {

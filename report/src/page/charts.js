@@ -4,20 +4,29 @@ import { Plot, roundUp } from "./plot.js";
 import { fill, grouped, legendItem, make, size } from "./text.js";
 
 const CHART = { top: 8, height: 120 };
+const BRIEF = 0.1;
 const MIDDLE_RANK = 16;
 const TOP_RANK = 32;
 const NODE_COLOURS = ["blue", "orange", "teal", "purple", "amber", "pink", "red", "faint"];
 
-export function drawThroughput({ throughput, seconds, status }) {
-  const plot = new Plot("throughput", { ...CHART, seconds, left: 88 });
+export function drawThroughput({ throughput, stages, status }, axis) {
+  const plot = new Plot("throughput", axis, { ...CHART, left: 88 });
   const step = throughput.step_seconds;
-  // The items of `each` have no size.
-  const hasBytes = throughput.bytes.some((bytes) => bytes > 0);
+  // The items of `each` have no size, although the stage that joins their output has.
+  const main = stages.find(({ name }) => name === "map") ?? stages[0];
+  const hasBytes = main?.bytes > 0;
   // Workers report every second or so, and the last step is only partly over.
-  const known = Math.floor((status === "running" ? seconds - 1 : seconds) / step);
+  const known = Math.floor((status === "running" ? axis.seconds - 1 : axis.seconds) / step);
   const series = hasBytes ? throughput.bytes : throughput.units;
-  const rates = Array.from({ length: Math.min(Math.max(known, 0), 1000) }, (_, place) => (series[place] ?? 0) / step);
-  const highest = Math.max(0.4, ...rates);
+  const touches = (place, stretches) => stretches.some((it) => it.start < (place + 1) * step && place * step < it.end);
+  // The units of other stages are no items, and would not compare.
+  const others = hasBytes ? [] : axis.stages.filter(({ name }) => name !== main.name);
+  const rates = Array.from({ length: Math.min(Math.max(known, 0), 1000) }, (_, place) =>
+    touches(place, others) ? 0 : (series[place] ?? 0) / step,
+  );
+  // A brief stage that only copies is far quicker than the rest. It is cut off at the top, so as not to flatten them.
+  const brief = axis.stages.filter((it) => it.name !== main.name && it.end - it.start < BRIEF * axis.seconds);
+  const highest = Math.max(0.4, ...rates.filter((_, place) => !touches(place, brief)));
   const between = roundUp(highest / 4);
   const top = Math.ceil(highest / between) * between;
   for (let rate = 0; rate < top + between / 2; rate += between) {
@@ -25,7 +34,7 @@ export function drawThroughput({ throughput, seconds, status }) {
   }
   const end = rates.length * step;
   plot.steps(
-    rates.map((rate, place) => [place * step, rate / top]),
+    rates.map((rate, place) => [place * step, Math.min(1, rate / top)]),
     end,
   );
   plot.stroke("blue", 1.5);
@@ -34,10 +43,11 @@ export function drawThroughput({ throughput, seconds, status }) {
   plot.pen.globalAlpha = 0.18;
   plot.pen.fillStyle = plot.colour("blue");
   plot.pen.fill();
+  plot.drawMarks();
 }
 
-export function drawRanks({ seconds }, nodes) {
-  const plot = new Plot("ranks", { ...CHART, seconds, left: 28 });
+export function drawRanks(axis, nodes, label) {
+  const plot = new Plot("ranks", axis, { ...CHART, left: 28 });
   for (const rank of [0, MIDDLE_RANK, TOP_RANK]) plot.level(rank / TOP_RANK, rank);
   const areFew = nodes.length <= NODE_COLOURS.length;
   plot.pen.globalAlpha = areFew ? 1 : Math.max(0.05, 4 / nodes.length);
@@ -46,10 +56,11 @@ export function drawRanks({ seconds }, nodes) {
     const shift = areFew ? (place - (nodes.length - 1) / 2) / 4 : 0;
     plot.steps(
       [[0, MIDDLE_RANK], ...node.rank_history].map(([at, rank]) => [at, (rank + shift) / TOP_RANK]),
-      seconds,
+      axis.seconds,
     );
     plot.stroke(areFew ? NODE_COLOURS[place] : "blue", areFew ? 2 : 1);
   });
-  const named = areFew ? nodes.map((node, place) => legendItem(NODE_COLOURS[place], node.name)) : [];
+  plot.drawMarks();
+  const named = areFew ? nodes.map((node, place) => legendItem(NODE_COLOURS[place], label(node.name))) : [];
   fill("rank-legend", ...named, make("li", "", "16 is the mean speed, and 4 more is twice as fast"));
 }

@@ -8,12 +8,16 @@ const FRAME: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
 /// Each script comes after those that it imports. They are joined into one module, so no two may declare the same
 /// name.
-const SCRIPTS: [&str; 6] = [
+const SCRIPTS: [&str; 10] = [
     include_str!("text.js"),
+    include_str!("nodes.js"),
     include_str!("plot.js"),
     include_str!("charts.js"),
+    include_str!("details.js"),
     include_str!("timeline.js"),
     include_str!("sections.js"),
+    include_str!("lists.js"),
+    include_str!("follow.js"),
     include_str!("main.js"),
 ];
 

@@ -1,9 +1,10 @@
-// The parts of the page that are text and tables.
+// The top of the page: what the job is, how far it has come, and where its time went.
 
-import { byId, coloured, counted, fill, grouped, legendItem, make, printable, sentence, size, time } from "./text.js";
-import { describeAttempt, wentWrong } from "./timeline.js";
+import { oddColour, oddFirst } from "./nodes.js";
+import { coloured, counted, date, fill, grouped, legendItem, make, printable, sentence, size, time } from "./text.js";
+import { wentWrong } from "./timeline.js";
 
-const LONGEST_LIST = 50;
+const ODD_NODES_NAMED = 5;
 const SHARES = [
   ["waiting", "waiting for workers", "amber"],
   ["reading", "reading", "teal"],
@@ -13,40 +14,93 @@ const SHARES = [
   ["other", "other", "grey"],
 ];
 
-export function showStatus(status) {
-  fill("status", status).className = `pill ${status}`;
+const finishedShare = (stage) => (stage.units > 0 ? stage.finished_units / stage.units : 1);
+
+export function showStatus(status, notice) {
+  fill("status", status).dataset.status = status;
+  fill("notice", notice).hidden = !notice;
 }
 
-export function showProgress({ job, status, policy, emulated, error, seconds, stages, nodes, attempts }) {
-  const current = stages.find((stage) => stage.seconds_left !== null);
-  const share = (stage) => (stage.units > 0 ? stage.finished_units / stage.units : 1);
-  document.title = printable(`${job}: ${current ? `${current.name} ${Math.floor(100 * share(current))}%` : status}`);
+/** `trouble` says why the report may be out of date, if it may. */
+export function showHeader({ job, output, command, unix_time, status, policy, emulated, error, stages }, trouble) {
+  const current = stages.find((stage) => stage.running_units > 0);
+  const progress = current ? `${current.name} ${Math.floor(100 * finishedShare(current))}%` : status;
+  document.title = printable(`${output.split("/").findLast(Boolean) ?? job}: ${trouble ?? progress}`);
   fill("job", job);
-  showStatus(status);
   fill("setting", `${policy} policy${emulated ? ", emulated" : ""}`);
   fill("error", error ?? "").hidden = !error;
+  const facts = [
+    ["output", output],
+    ["command", command],
+    [status === "running" ? "as of" : "ended", unix_time && date(unix_time)],
+  ];
+  const known = facts.filter(([, value]) => value);
+  fill("about", ...known.flatMap(([name, value]) => [make("dt", "", name), make("dd", "", value)]));
+}
+
+function stageRow(stage) {
+  const { name, units, finished_units, redoing_units, failed_units, running_units, running_work, moved_bytes } = stage;
+  const parts = [
+    [finished_units < units ? "blue" : "teal", finishedShare(stage)],
+    // Units that are redone keep their place, so that the bar never goes back.
+    ["orange", redoing_units / units],
+    ["red", failed_units / units],
+    ["sky", redoing_units > 0 ? 0 : running_work / units],
+  ];
+  const words = [
+    `${grouped(finished_units)} of ${counted(units, "unit")}`,
+    redoing_units > 0 && `${grouped(redoing_units)} to redo`,
+    failed_units > 0 && `${grouped(failed_units)} failed`,
+    running_units > 0 && `${grouped(running_units)} running`,
+    running_units > 0 && moved_bytes > 0 && `${size(moved_bytes)} read and written`,
+  ];
+  const bar = parts.filter(([, share]) => share > 0).map(([colour, share]) => coloured("", colour, share));
+  return [name, bar, words.filter(Boolean).join(", ")];
+}
+
+/** The time left is shown only if the report `isCurrent`. */
+export function showProgress({ status, seconds, seconds_left, stages, coming_stages, nodes, attempts }, isCurrent) {
+  const current = stages.find((stage) => stage.seconds_left !== null);
+  const left = [
+    ["left", seconds_left],
+    [`left in ${current?.name}`, current?.seconds_left ?? null],
+  ];
+  const known = left.filter(([, value]) => isCurrent && value !== null);
+  // Two figures that are nearly the same would only puzzle.
+  if (known.length > 1 && seconds_left < 1.1 * current.seconds_left) known.pop();
   const working = status === "running" ? nodes.filter((node) => node.connected) : nodes;
   const figures = [
     ["time", time(seconds)],
-    ...(current ? [[`left in ${current.name}`, time(current.seconds_left)]] : []),
+    ...known.map(([name, value]) => [name, time(value)]),
     ["nodes", grouped(working.length)],
     ["cores", grouped(working.reduce((sum, node) => sum + node.cores, 0))],
     ["attempts", grouped(attempts.length)],
     ["failed or lost", grouped(attempts.filter(wentWrong).length)],
   ];
   fill("figures", ...figures.map(([name, value]) => make("div", "", make("dt", "", name), make("dd", "", value))));
-  const rows = stages.flatMap((stage) => [
-    make("span", "", stage.name),
-    make("div", "bar", coloured("", share(stage) < 1 ? "blue" : "teal", share(stage))),
-    make("span", "faint", `${grouped(stage.finished_units)} of ${counted(stage.units, "unit")}`),
-  ]);
-  fill("stages", ...rows);
+  const rows = [...stages.map(stageRow), ...coming_stages.map(({ name }) => [name, [], "not started"])];
+  const cells = ([name, bar, words]) => [
+    make("span", "", name),
+    make("div", "bar", ...bar),
+    make("span", "faint", words),
+  ];
+  fill("stages", ...rows.flatMap(cells));
+
+  const odd = oddFirst(nodes.filter(oddColour));
+  const named = odd.slice(0, ODD_NODES_NAMED).map((node) => {
+    const remarks = node.remarks.join(", ") || counted(node.strike_causes.length, "strike");
+    return make("li", "", coloured("swatch", oddColour(node)), make("b", "", node.name), ` ${remarks}`);
+  });
+  const more = odd.length > named.length ? [make("li", "faint", `and ${grouped(odd.length - named.length)} more`)] : [];
+  const isDeserted = status === "running" && working.length === 0;
+  const deserted = isDeserted ? [make("li", "", "No worker is connected; marla worker JOB adds one.")] : [];
+  fill("odd-nodes", ...deserted, ...named, ...more);
 }
 
 export function showDiagnosis({ diagnosis, attempts, status }) {
   if (!diagnosis) {
     const isWaiting = status === "running" && attempts.length === 0;
-    fill("finding", isWaiting ? "The job is waiting for workers." : "Nothing has been measured.");
+    fill("diagnosis", isWaiting ? "The job is waiting for workers." : "Nothing has been measured.");
     return;
   }
   const whole = SHARES.reduce((sum, [part]) => sum + diagnosis.seconds[part], 0);
@@ -57,93 +111,13 @@ export function showDiagnosis({ diagnosis, attempts, status }) {
     ...shares.map(({ name, colour, share }) => legendItem(colour, `${name} ${Math.round(100 * share)}%`)),
   );
   // A finding may begin with a name, which keeps its case.
-  fill("finding", make("span", "faint", "Diagnosis: "), `${diagnosis.finding}.`);
-  fill("advice", sentence(diagnosis.advice));
-}
-
-/** Fills a section with the first items, and hides it if there are none. */
-function showList(id, items, draw, more) {
-  const left = items.length - LONGEST_LIST;
-  const rest = left > 0 ? [make("p", "faint", `And ${grouped(left)} more: ${more}.`)] : [];
-  fill(id, ...draw(items.slice(0, LONGEST_LIST)), ...rest);
-  byId(id).parentElement.hidden = items.length === 0;
-}
-
-function entry([title, detail, ...texts]) {
-  const heading = make("div", "", make("b", "", title), " ", make("span", "faint", detail));
-  return make("div", "entry", heading, ...texts.map((text) => make("pre", "", text)));
-}
-
-function table(headings, rows) {
-  const row = (tag, cells) => make("tr", "", ...cells.map((cell) => make(tag, "", cell)));
-  return make("table", "", row("th", headings), ...rows.map((cells) => row("td", cells)));
-}
-
-/** What is still going on comes first. */
-export function showAlerts({ outages, long_runs, seconds }) {
-  const lasted = ({ start, end }) => time((end ?? seconds) - start);
-  const outage = (it) => {
-    const outcome = it.end === null ? "held back and probing for" : it.recovered ? "over after" : "not over after";
-    return [it, `Runs failed on ${counted(it.nodes, "node")} at once`, `${outcome} ${lasted(it)}`, it.cause];
-  };
-  const longRun = (it) => {
-    const how = `${it.end === null ? "has been running" : "ran"} on ${it.node} for ${lasted(it)}`;
-    return [it, it.unit, `${how}; no other had taken more than ${time(it.longest_peer)}`];
-  };
-  const alerts = [...outages.map(outage), ...long_runs.map(longRun)];
-  alerts.sort(([a], [b]) => (a.end !== null) - (b.end !== null));
-  showList("alerts", alerts, (some) => some.map(([, ...words]) => entry(words)), "marla logs shows all");
-}
-
-function nodeCells(node, isRunning) {
-  const marks = [
-    node.blacklisted && "blacklisted",
-    node.incapable && "incapable",
-    isRunning && !node.connected && "gone",
-    node.placement?.local_byte_share != null && `${Math.floor(100 * node.placement.local_byte_share)}% read locally`,
-    node.placement?.missed_bytes > 0 && "copies missing or damaged",
-  ];
-  const { name, cores, tasks, bytes, busy_seconds, rank, strikes } = node;
-  return [
-    name,
-    cores,
-    grouped(tasks),
-    size(bytes),
-    time(busy_seconds),
-    rank,
-    strikes,
-    marks.filter(Boolean).join(", "),
-  ];
-}
-
-export function showLists({ attempts, counters, faults, status }, nodes) {
-  const byName = "filter the nodes by name";
-  const strikes = (node) =>
-    entry([
-      node.name,
-      (node.strikes > 0 ? counted(node.strikes, "strike") : "passed its trial") +
-        (node.blacklisted ? ", blacklisted" : ""),
-      ...node.strike_causes,
-    ]);
-  showList(
-    "strikes",
-    nodes.filter((node) => node.strike_causes.length > 0),
-    (some) => some.map(strikes),
-    byName,
+  const paragraph = (label, { finding }, ...advice) =>
+    make("p", "", make("span", "faint", label), `${finding}.`, ...advice);
+  const advised = (label, cause) => paragraph(label, cause, make("b", "", sentence(cause.advice)));
+  fill(
+    "diagnosis",
+    advised("Diagnosis: ", diagnosis),
+    ...diagnosis.causes.slice(1).map((cause) => advised("Also: ", cause)),
+    ...diagnosis.lesser_causes.map((cause) => paragraph("Minor: ", cause)),
   );
-
-  const names = new Set(nodes.map((node) => node.name));
-  const failed = attempts.filter((attempt) => wentWrong(attempt) && names.has(attempt.node));
-  const failure = (attempt) => entry([...describeAttempt(attempt), attempt.cause ?? ""]);
-  showList("failures", failed.reverse(), (some) => some.map(failure), "marla logs shows all");
-
-  const headings = ["node", "cores", "tasks", "bytes", "busy", "rank", "strikes", ""];
-  const cells = (node) => nodeCells(node, status === "running");
-  showList("nodes", nodes, (some) => [table(headings, some.map(cells))], byName);
-
-  const counts = Object.entries(counters).flatMap(([group, amounts]) =>
-    Object.entries(amounts).map(([name, amount]) => [`${group}, ${name}`, grouped(amount)]),
-  );
-  const fired = faults.map(({ fault, fired }) => [`fault ${fault}`, grouped(fired)]);
-  showList("counters", [...fired, ...counts], (some) => [table(["name", "count"], some)], "marla report shows all");
 }

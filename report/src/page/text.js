@@ -37,6 +37,10 @@ export const grouped = (count) => numbers.format(count);
 export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
+/** In the reader's time zone, which it names. */
+export const date = (unixTime) =>
+  new Date(1000 * unixTime).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });
+
 export function size(bytes) {
   const power = Math.min(5, Math.floor(Math.log10(Math.max(1, bytes)) / 3));
   return `${grouped(bytes / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;

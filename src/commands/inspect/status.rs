@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use marla_common::contact::Contact;
 use marla_common::events::JobStatus;
 use marla_common::text::{printable, shown};
-use marla_report::{Extent, Report};
+use marla_report::{Extent, Progress, Report};
 use marla_storage::fs;
 use marla_storage::job_dir::JobDir;
 use rustix::fs::{FileType, Stat};
@@ -74,15 +74,10 @@ pub fn watch(job: &Path) -> Result<(), Failure> {
             }
             if !screen.is_hidden() {
                 screen.set_message(printable(&describe(&dir, &report)));
-            } else if let Some(stage) = report.stages.iter().rfind(|stage| stage.start.is_some())
-                && milestones.is_due(stage, report.seconds)
+            } else if let Some(progress) = Progress::of(&report)
+                && milestones.is_due(&progress.stage, report.seconds)
             {
-                let workers = report.nodes.iter().filter(|node| node.connected).count();
-                console::print(&format!(
-                    "{} {}",
-                    stage.name,
-                    summary::progress(stage, report.seconds, workers)
-                ));
+                console::print(&format!("{} {}", progress.stage.name, summary::progress(&progress)));
             }
             // Reading a long event log loads the file server, so the pause grows with the time that it took.
             sleep(REFRESH.max(asked.elapsed() * 4)).await;

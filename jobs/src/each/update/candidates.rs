@@ -147,7 +147,7 @@ pub fn plan_check(
         rest = later;
     }
     fs::write_unannounced(&path, &json)?;
-    let stage = Stage::new("check", ends.len() as u64, 0);
+    let stage = Stage::new(super::CHECK, ends.len() as u64, 0);
     let detail = CheckDetail {
         study: study.share(context)?,
         epoch: context.epoch,

@@ -9,3 +9,6 @@ mod check;
 
 pub use candidates::{CheckDetail, plan_check, would_keep};
 pub use check::{executor, kept};
+
+/// The name of that stage.
+pub const CHECK: &str = "check";

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use marla_common::stage::{MAP, Stage};
+use marla_common::stage::{ASSEMBLE, Foreseen, MAP, Stage};
 use marla_common::text::OsText;
 use marla_common::unit_result::{Extent, UnitResult};
 use marla_common::{Error, Result, Unit, checksum, lock};
@@ -63,7 +63,7 @@ impl ArrayPlan {
             reads: vec![pieces.stage()],
             inputs_hash: checksum(pieces.digest(), writing.name.as_bytes()),
             stripes: if combining.format.is_folder() { None } else { fs::stripes(&path, writing.span_bytes) },
-            ..Stage::new("assemble", writing.units(), writing.destination.size)
+            ..Stage::new(ASSEMBLE, writing.units(), writing.destination.size)
         };
         Ok(Step::Run(stage, ArrayStage::Write(writing)))
     }
@@ -84,6 +84,10 @@ impl Plan for ArrayPlan {
             [mapped] => self.write(context, mapped),
             _ => Ok(Step::Done(Staged(lock(&self.staged).clone()))),
         }
+    }
+
+    fn outline(&self, _: &PlanContext) -> Vec<Foreseen> {
+        vec![Foreseen::computing(MAP), Foreseen::moving(ASSEMBLE)]
     }
 
     fn is_sound(&self, context: &PlanContext, stage: &ArrayStage, unit: Unit, journalled: &Pieces) -> bool {
