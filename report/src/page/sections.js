@@ -49,7 +49,7 @@ function stageRow(stage) {
   ];
   const words = [
     `${grouped(finished_units)} of ${counted(units, "unit")}`,
-    redoing_units > 0 && `${grouped(redoing_units)} to redo`,
+    redoing_units > 0 && `${grouped(redoing_units)} to be redone`,
     failed_units > 0 && `${grouped(failed_units)} failed`,
     running_units > 0 && `${grouped(running_units)} running`,
     running_units > 0 && moved_bytes > 0 && `${size(moved_bytes)} read and written`,
@@ -100,7 +100,7 @@ export function showProgress({ status, seconds, seconds_left, stages, coming_sta
 export function showDiagnosis({ diagnosis, attempts, status }) {
   if (!diagnosis) {
     const isWaiting = status === "running" && attempts.length === 0;
-    fill("diagnosis", isWaiting ? "The job is waiting for workers." : "Nothing has been measured.");
+    fill("causes", isWaiting ? "The job is waiting for workers." : "Nothing has been measured.");
     return;
   }
   const whole = SHARES.reduce((sum, [part]) => sum + diagnosis.seconds[part], 0);
@@ -115,7 +115,7 @@ export function showDiagnosis({ diagnosis, attempts, status }) {
     make("p", "", make("span", "faint", label), `${finding}.`, ...advice);
   const advised = (label, cause) => paragraph(label, cause, make("b", "", sentence(cause.advice)));
   fill(
-    "diagnosis",
+    "causes",
     advised("Diagnosis: ", diagnosis),
     ...diagnosis.causes.slice(1).map((cause) => advised("Also: ", cause)),
     ...diagnosis.lesser_causes.map((cause) => paragraph("Minor: ", cause)),

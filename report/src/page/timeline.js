@@ -15,7 +15,7 @@ const KINDS = {
   duplicate: "purple",
   lost: "pink",
   failed: "red",
-  wrong: "orange",
+  "wrong results": "orange",
 };
 const TALLEST_ROW = 24;
 const LABELLED_ROW = 13;
@@ -26,7 +26,7 @@ const USUAL_HEIGHT = 520;
 export const wentWrong = ({ outcome }) => outcome === "failed" || outcome === "lost";
 
 function kindOf(attempt) {
-  if (attempt.wrong_units) return "wrong";
+  if (attempt.wrong_units) return "wrong results";
   return wentWrong(attempt) || attempt.origin === "first" ? attempt.outcome : attempt.origin;
 }
 
