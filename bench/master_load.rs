@@ -45,6 +45,7 @@ async fn serve(contact: Contact, number: u64) -> Result<(), String> {
             fired: Vec::new(),
             reads: Default::default(),
             core_time,
+            usage: Default::default(),
             notes: Vec::new(),
         };
         let (orders, pull_within) = match client.pull(&pull, PATIENCE).await {

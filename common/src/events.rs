@@ -10,6 +10,7 @@ use crate::counters::Counters;
 use crate::input_reads::InputReads;
 use crate::occupancy::Occupancy;
 use crate::stage::{Foreseen, SizedBy};
+use crate::usage::Usage;
 use crate::{AttemptId, Epoch, Error, NodeId, Result, StageIndex, TaskId, Unit};
 
 pub const VERSION: u32 = 1;
@@ -237,6 +238,11 @@ pub enum LogEvent {
         cores: CoreTime,
         stage: StageIndex,
         units: UnitTimes,
+    },
+    /// What the node has read since its last such event, and its peaks of memory so far.
+    Used {
+        node: NodeId,
+        usage: Usage,
     },
     /// Finished units of a job with `--placement`, by where their blocks lie. `owner` is `None` for the node's own.
     Located {

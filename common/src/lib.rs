@@ -28,6 +28,7 @@ pub mod text;
 pub mod threads;
 pub mod unit_result;
 pub mod units;
+pub mod usage;
 pub mod value;
 pub mod wire;
 

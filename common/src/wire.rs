@@ -18,6 +18,7 @@ use crate::gpus::{GpuShare, NodeGpus};
 use crate::input_reads::InputReads;
 use crate::item_files::{FileStamp, ItemRun};
 use crate::unit_result::UnitResult;
+use crate::usage::Usage;
 use crate::value::Value;
 use crate::{AttemptId, Error, JobId, NodeId, StageIndex, TaskId, Unit, UnitSet};
 
@@ -125,6 +126,8 @@ pub struct Pull {
     pub reads: InputReads,
     /// What the cores have done in this session.
     pub core_time: CoreTime,
+    /// The bytes read in this session, and the peaks of memory so far.
+    pub usage: Usage,
     /// What running units of a carried stage tell the job. Unlike all else here, a note is sent only once, and may be lost.
     pub notes: Vec<(Unit, Value)>,
 }

@@ -129,12 +129,11 @@ impl State {
     pub fn update_timesheet(
         &mut self,
         node: NodeId,
-        update: impl FnOnce(&mut Timesheet, f64) -> Option<LogEvent>,
+        update: impl FnOnce(&mut Timesheet, f64) -> Vec<LogEvent>,
     ) {
         let now = self.age();
-        if let Some(event) = self.roster.link_mut(node).and_then(|link| update(&mut link.timesheet, now)) {
-            self.log(event);
-        }
+        let events = self.roster.link_mut(node).map(|link| update(&mut link.timesheet, now));
+        events.into_iter().flatten().for_each(|event| self.log(event));
     }
 
     pub fn unlink(&mut self, node: NodeId) {
@@ -151,7 +150,10 @@ impl State {
         self.wake_driver();
     }
 
-    pub fn pull(&mut self, Pull { session, mut status, fired, reads, core_time, notes }: Pull) -> Pulled {
+    pub fn pull(
+        &mut self,
+        Pull { session, mut status, fired, reads, core_time, usage, notes }: Pull,
+    ) -> Pulled {
         let loses = self.loses_request();
         // A request that the `drop` fault loses is as likely to be lost on the way back as on the way here.
         if !self.may_answer() || loses && self.injection.happens(0.5) {
@@ -168,7 +170,7 @@ impl State {
             link.slots = status.slots;
             status.time_left = self.allocation_ends.time_left(status.time_left, link.allocation());
             link.take_totals(node, &fired, reads).into_iter().for_each(|event| self.log(event));
-            self.update_timesheet(node, |sheet, now| sheet.add_core_time(node, now, core_time));
+            self.update_timesheet(node, |sheet, now| sheet.add_totals(node, now, core_time, usage));
             self.log_heard(node, &status);
             self.feed_from(Some(node), Event::Heard { node, status });
         }

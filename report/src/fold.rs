@@ -286,6 +286,9 @@ impl Fold {
                 let all = placed.local_bytes + placed.shared_bytes;
                 placed.local_byte_share = Some(placed.local_bytes as f64 / all.max(1) as f64);
             }
+            LogEvent::Used { usage, .. } => {
+                self.report.usage = Some(self.report.usage.unwrap_or_default().plus(*usage));
+            }
             LogEvent::ReadLocally { node, bytes } => {
                 self.node(*node)?.placement.get_or_insert_default().local_bytes += bytes;
             }

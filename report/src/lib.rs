@@ -32,6 +32,7 @@ use marla_common::AttemptId;
 use marla_common::counters::Counters;
 use marla_common::events::{JobStatus, Origin, Outcome};
 use marla_common::stage::{Foreseen, SizedBy};
+use marla_common::usage::Usage;
 use serde::{Deserialize, Serialize};
 
 pub use alerts::{Alerts, LongRunReport, OutageReport};
@@ -72,6 +73,9 @@ pub struct Report {
     /// With `--placement`: the share of the bytes read of the inputs that came from the shared filesystem.
     #[serde(default)]
     pub shared_fraction: Option<f64>,
+    /// `None` if no worker has measured it, as in a simulation or under the first release.
+    #[serde(default)]
+    pub usage: Option<Usage>,
     pub counters: Counters,
     pub faults: Vec<FaultReport>,
     /// For each `--fault` as the user wrote it, how often it has fired in all the job's runs.

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use marla_common::ranks::MIDDLE_RANK;
+use marla_common::usage::Usage;
 
 use super::{NodeReport, Report, sort_nodes};
 
@@ -21,6 +22,7 @@ pub fn put_before(run: &mut Report, mut before: Report, heirs: &HashSet<&str>) {
     run.reused_fraction = before.reused_fraction;
     run.transferred_fraction = run.transferred_fraction.or(before.transferred_fraction);
     run.shared_fraction = run.shared_fraction.or(before.shared_fraction);
+    run.usage = run.usage.into_iter().chain(before.usage).reduce(Usage::plus);
     let shift = |from: &mut f64, until: &mut Option<f64>| {
         (*from, *until) = (*from + start, until.map(|it| it + start))
     };

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use marla_common::{Error, IoContext, Result, checksum};
 use marla_storage::piece::Block;
-use marla_storage::timing;
+use marla_storage::{timing, usage};
 
 use crate::merge::{SortedRun, Source};
 use crate::record::Sink;
@@ -30,6 +30,7 @@ impl Spill {
     }
 
     pub(crate) fn read(&self, block: &Block, buffer: &mut [u8]) -> Result<()> {
+        usage::count_read(buffer.len());
         self.file
             .iter()
             .try_for_each(|file| timing::reading(buffer.len(), || file.read_exact_at(buffer, block.offset)))

@@ -19,3 +19,4 @@ pub mod recent;
 pub mod spec;
 pub mod system;
 pub mod timing;
+pub mod usage;

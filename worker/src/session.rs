@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 use marla_common::contact::Contact;
 use marla_common::fault::FaultKind;
 use marla_common::input_reads::InputReads;
+use marla_common::usage::Usage;
 use marla_common::wire::{self, ArmedFault, Pull, Reply};
 use marla_common::{Result, lock};
 use marla_scheduler::worker::{WorkerEvent, WorkerMachine};
+use marla_storage::usage;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rustix::process::{Signal, getpid, kill_process};
@@ -60,6 +62,7 @@ pub struct Session<'a> {
     mutes: &'a mut Mutes,
     allocation_end: &'a AllocationEnd,
     reads: InputReads,
+    usage_before: Usage,
     random: ChaCha8Rng,
     hangs: bool,
 }
@@ -81,6 +84,7 @@ impl<'a> Session<'a> {
             mutes,
             allocation_end,
             reads: InputReads::default(),
+            usage_before: usage::so_far(),
             random,
             hangs: false,
         }
@@ -157,6 +161,7 @@ impl<'a> Session<'a> {
             fired: context.faults.totals(),
             reads: self.reads,
             core_time: self.driver.core_time(),
+            usage: usage::so_far().since(self.usage_before),
             notes: context.notes.take(),
         }
     }

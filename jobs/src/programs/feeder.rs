@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 
 use marla_common::{IoContext, Result};
 use marla_storage::fs::{self, Call, SharedFile};
-use marla_storage::timing;
+use marla_storage::{timing, usage};
 use rustix::io::Errno;
 use rustix::pipe::{SpliceFlags, splice};
 
@@ -49,7 +49,10 @@ impl<'a> Feeder<'a> {
         };
         let sent = timing::reading(0, || fs::exposed(Call::Read, || Ok(send()?)));
         match sent.map_err(|error| Errno::from_io_error(&error)) {
-            Ok(sent @ 1..) => timing::reading(sent, || self.spliced += sent as u64),
+            Ok(sent @ 1..) => {
+                usage::count_read(sent);
+                timing::reading(sent, || self.spliced += sent as u64)
+            }
             Ok(0) if length == 0 => return Ok(false),
             Err(Some(Errno::PIPE)) => return Ok(false),
             Err(Some(Errno::INTR)) => {}

@@ -10,6 +10,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use marla_common::cost::Cost;
+use marla_storage::usage::{bytes_in, own_peak};
 use rustix::process::Pid;
 
 use super::leftovers::Process;
@@ -31,13 +32,6 @@ pub struct Meter {
     pub leftover_ticks: u64,
     reported_peak: u64,
     reported_microseconds: u64,
-}
-
-/// Reads a line such as `VmHWM:  1234 kB`.
-fn bytes_in(file: &str, label: &str) -> Option<u64> {
-    let text = std::fs::read(file).ok()?;
-    let parse = |line: &str| line.strip_prefix(label)?.split_whitespace().next()?.parse::<u64>().ok();
-    String::from_utf8_lossy(&text).lines().find_map(parse).map(|kibibytes| kibibytes << 10)
 }
 
 /// Unlike the time of day, this does not pass while the thread waits for a core of a busy node.
@@ -116,8 +110,7 @@ impl Meter {
     }
 
     pub fn cost(&self) -> Cost {
-        let may_be_workers_own =
-            || bytes_in("/proc/self/status", "VmHWM:").is_some_and(|own| self.reported_peak <= own + SLACK);
+        let may_be_workers_own = || own_peak().is_some_and(|own| self.reported_peak <= own + SLACK);
         let has_better =
             self.sampled_peak > 0 && (self.sampled_peak > self.reported_peak || may_be_workers_own());
         let reported = self.reported_microseconds + self.leftover_ticks * MICROSECONDS_PER_TICK;

@@ -108,6 +108,7 @@ impl SharedFile {
     }
 
     pub fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        crate::usage::count_read(buffer.len());
         timing::reading(buffer.len(), || match self.reopening(|file| file.read_exact_at(buffer, offset)) {
             // A client believes an old size until the file is opened again.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && is_networked(&self.path) => {

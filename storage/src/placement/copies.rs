@@ -165,6 +165,7 @@ impl OpenCopy<'_> {
     fn read_stored(&self, frame: &Range<u64>, within: Range<usize>, stored: &mut Vec<u8>) -> Option<()> {
         let start = (frame.start - self.block.start) / FRAME as u64 * (FRAME as u64 + 8);
         stored.resize(within.len(), 0);
+        crate::usage::count_read(stored.len());
         self.file.read_exact_at(stored, start + within.start as u64).ok()
     }
 
