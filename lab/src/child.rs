@@ -16,6 +16,7 @@ use marla_storage::fs;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::cluster_file;
+use crate::experiment::matrices::Matrices;
 use crate::experiment::setting::{Place, Setting};
 use crate::experiment::workload::{ITEMS, Input, MATRICES, Workload, is_counted};
 use crate::experiment::{Experiment, read_report};
@@ -55,9 +56,16 @@ impl ChildRunner<'_> {
     }
 
     /// Generates an input, unless an earlier run has already needed it.
-    fn generate(&self, kind: &str, size: u64, seed: u64) -> Result<PathBuf> {
-        let extension = if kind == MATRICES { "npy" } else { "txt" };
-        let path = self.scratch.join(format!("{kind}-{size}-{seed}.{extension}"));
+    fn generate(&self, kind: &str, size: u64, matrices: Matrices, seed: u64) -> Result<PathBuf> {
+        let Matrices { side, element } = matrices;
+        let (ending, shape) = match kind {
+            MATRICES => (
+                format!("-{side}-{element}.npy"),
+                vec![format!("--size={side}"), format!("--dtype={element}")],
+            ),
+            _ => (".txt".into(), Vec::new()),
+        };
+        let path = self.scratch.join(format!("{kind}-{size}-{seed}{ending}"));
         let mut generated = lock(&self.generated);
         if generated.contains(&path) {
             return Ok(path);
@@ -69,8 +77,10 @@ impl ChildRunner<'_> {
                 .doing("write", &path)?;
         } else {
             let amount = format!("--{}={size}", if is_counted(kind) { "count" } else { "bytes" });
-            let words = ["gen".into(), kind.into(), amount, format!("--seed={seed}")].map(OsString::from);
-            self.marla([&words[..], &[flag("output", &path)]].concat())?;
+            let words = ["gen".into(), kind.into(), amount, format!("--seed={seed}")];
+            self.marla(
+                words.into_iter().chain(shape).map(OsString::from).chain([flag("output", &path)]).collect(),
+            )?;
         }
         generated.insert(path.clone());
         Ok(path)
@@ -81,7 +91,7 @@ impl ChildRunner<'_> {
             Input::Given(paths) => Ok(paths.clone()),
             Input::Generated { kind, size } => {
                 let seeds = (self.experiment.seed..).take(workload.input_count());
-                seeds.map(|seed| self.generate(kind, *size, seed)).collect()
+                seeds.map(|seed| self.generate(kind, *size, workload.matrices, seed)).collect()
             }
         }
     }

@@ -4,6 +4,7 @@ mod command_line;
 mod fit;
 mod grid;
 mod keys;
+pub(crate) mod matrices;
 pub(crate) mod mix;
 pub(crate) mod model;
 pub(crate) mod nodes;

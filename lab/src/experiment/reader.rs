@@ -250,6 +250,7 @@ impl<'a> SettingReader<'a> {
     }
 
     fn ready_to_simulate(&self, keys: &Keys, setting: &mut Setting) -> Result<()> {
+        setting.workload.matrices.ensure_small(keys)?;
         setting.shape = setting
             .workload
             .shape(|bytes| self.command_line.matmul_unit_bytes(bytes))

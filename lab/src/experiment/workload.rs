@@ -6,8 +6,8 @@ use marla_common::text::{grouped, parse_size};
 use marla_common::{Error, IoContext, Result, defaults};
 
 use super::keys::{self, Keys};
+use super::matrices::Matrices;
 
-const MATRIX_BYTES: u64 = 33 * 33 * 4;
 const NPY_HEADER_BYTES: u64 = 128;
 const RECORD_BYTES: u64 = 100;
 /// The scheduler keeps some fifty bytes for each.
@@ -27,6 +27,8 @@ pub enum Input {
 pub struct Workload {
     pub job: String,
     pub input: Input,
+    /// What generated matrices are like.
+    pub matrices: Matrices,
     /// The program of `each`, and its arguments.
     pub command: Vec<String>,
     chunk_size: Option<u64>,
@@ -97,11 +99,17 @@ impl Workload {
                 return Err(keys.blame("job", error));
             }
         };
+        let count = match &input {
+            Input::Generated { kind, size } if kind == MATRICES => Some(*size),
+            _ => None,
+        };
+        let matrices = Matrices::take(keys, count)?;
         let command = keys.take("command", keys::texts)?.unwrap_or_default();
         let chunk_size = keys.peek("chunk-size", self::size)?;
         Ok(Self {
             job,
             input,
+            matrices,
             command,
             chunk_size,
             reducers: keys.peek("reducers", keys::count(0..=1 << 20))?,
@@ -142,7 +150,9 @@ impl Workload {
             }
             Input::Given(_) if is_matmul => given.into_iter().max().unwrap_or(0),
             Input::Given(_) => given.into_iter().sum(),
-            Input::Generated { kind, size } if kind == MATRICES => NPY_HEADER_BYTES + size * MATRIX_BYTES,
+            Input::Generated { kind, size } if kind == MATRICES => {
+                NPY_HEADER_BYTES + size * self.matrices.bytes()
+            }
             Input::Generated { kind, size } if kind == RECORDS => size * RECORD_BYTES,
             Input::Generated { size, .. } => *size,
         };
