@@ -11,15 +11,14 @@ use std::sync::Mutex;
 
 use marla_common::cluster::Cluster;
 use marla_common::{Error, IoContext, Result, lock};
-use marla_report::Report;
 use marla_storage::fs;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::cluster_file;
+use crate::experiment::Experiment;
 use crate::experiment::matrices::Matrices;
 use crate::experiment::setting::{Place, Setting};
 use crate::experiment::workload::{ITEMS, Input, MATRICES, Workload, is_counted};
-use crate::experiment::{Experiment, read_report};
+use crate::{cluster_file, output_checksum};
 
 /// The flags that say which nodes there are. `marla place` gets them too, so that it uses the same nodes as the run.
 const NODE_FLAGS: [&str; 7] =
@@ -96,13 +95,40 @@ impl ChildRunner<'_> {
         }
     }
 
-    /// Makes one run, and keeps nothing of it but the report.
-    pub fn run(&self, setting: &Setting, cluster: Option<&Cluster>, report: &Path) -> Result<Report> {
+    /// Makes one run, and keeps nothing of it but the report. Returns the checksum of all that it made.
+    pub fn run(&self, setting: &Setting, cluster: Option<&Cluster>, report: &Path) -> Result<u64> {
+        // An earlier try's report must not pass for this one's.
+        fs::discard(report);
         let folder = self.scratch.join(report.file_stem().unwrap_or_default());
         std::fs::create_dir(&folder).doing("make", &folder)?;
         let result = self.run_in(&folder, setting, cluster, report);
         fs::discard(&folder);
-        result.and_then(|()| read_report(report))
+        result
+    }
+
+    /// Runs the job with `folder` for its output and for the files of `makes`, and returns their checksum.
+    fn run_job(
+        &self,
+        folder: &Path,
+        setting: &Setting,
+        inputs: Vec<OsString>,
+        extra: Vec<OsString>,
+    ) -> Result<u64> {
+        // `made` stands for the root of the filesystem, so that a path with `..` in it stays inside too.
+        let (output, made) = (folder.join("output"), folder.join("made"));
+        let own_folder = self.experiment.folder.canonicalize().doing("use", &self.experiment.folder)?;
+        let base = made.join(own_folder.strip_prefix("/").unwrap_or(&own_folder));
+        std::fs::create_dir_all(&base).doing("make", &base)?;
+        let moved = |option: &String| match option.strip_prefix("--makes=") {
+            Some(template) => match template.strip_prefix('/') {
+                Some(from_root) => flag("makes", &made.join(from_root)),
+                None => flag("makes", &base.join(template)),
+            },
+            None => option.into(),
+        };
+        let options = setting.flags.iter().map(moved).chain(extra).chain([flag("output", &output)]);
+        self.marla(setting.arguments(inputs, options.collect()))?;
+        output_checksum::add_files(output_checksum::add_files(0, &output, &output)?, &made, &base)
     }
 
     fn run_in(
@@ -111,7 +137,7 @@ impl ChildRunner<'_> {
         setting: &Setting,
         cluster: Option<&Cluster>,
         report: &Path,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let inputs: Vec<OsString> = self.inputs(&setting.workload)?.into_iter().map(Into::into).collect();
         let file = |name: &str| flag(name, &folder.join(name));
         let nodes = |name: &str, faster: f64| -> Result<Vec<OsString>> {
@@ -130,8 +156,7 @@ impl ChildRunner<'_> {
         );
         shared.extend(ranked.clone());
         if setting.place == Some(Place::Ranks) && setting.ranks.is_none() {
-            let extra = [shared.clone(), vec![flag("output", &folder.join("pilot"))]].concat();
-            self.marla(setting.arguments(inputs.clone(), extra))?;
+            self.run_job(&folder.join("pilot"), setting, inputs.clone(), shared.clone())?;
         }
         if setting.place.is_some() {
             let launching =
@@ -145,6 +170,6 @@ impl ChildRunner<'_> {
             )?;
             shared.push(file("placement"));
         }
-        self.marla(setting.arguments(inputs, [shared, vec![file("output"), flag("report", report)]].concat()))
+        self.run_job(folder, setting, inputs, [shared, vec![flag("report", report)]].concat())
     }
 }

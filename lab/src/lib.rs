@@ -9,10 +9,10 @@
 
 mod child;
 pub mod cluster_file;
-mod columns;
 pub mod experiment;
 mod measures;
 mod mixes;
+mod output_checksum;
 mod parallel;
 pub mod plan;
 mod results;

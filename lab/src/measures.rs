@@ -14,9 +14,17 @@ use crate::simulator::CoreUse;
 
 pub const SECONDS: &str = "seconds";
 pub const MIX_SECONDS: &str = "mix_seconds";
+pub const TOTAL_CORES: &str = "total_cores";
+pub const SPEEDUP: &str = "speedup";
+pub const IDEAL_SPEEDUP: &str = "ideal_speedup";
+pub const EFFICIENCY: &str = "efficiency";
+/// What the names of a job's counters begin with. The group and the name follow.
+pub const COUNTER: &str = "counter.";
+/// The same for how often a fault has fired. The fault follows as the user wrote it.
+pub const FIRED: &str = "fired.";
 
-/// The measures that every run has, each with its title in a plot.
-pub const OF_RUN: [(&str, &str); 8] = [
+/// The measures that any run may have, each with its title in a plot.
+pub const OF_RUN: [(&str, &str); 12] = [
     (SECONDS, "job time (s)"),
     ("over_ideal", "job time / ideal time (ratio)"),
     ("wait_seconds", "time before the first task (s)"),
@@ -25,7 +33,14 @@ pub const OF_RUN: [(&str, &str); 8] = [
     ("failed_attempts", "failed or lost attempts (count)"),
     ("given_strikes", "strikes (count)"),
     ("transferred_percent", "blocks run away from a copy (%)"),
+    (TOTAL_CORES, "cores of all workers (count)"),
+    ("read_bytes", "read by the workers (bytes)"),
+    ("worker_peak_bytes", "peak memory of a worker (bytes)"),
+    ("program_peak_bytes", "peak memory of a program (bytes)"),
 ];
+/// These are not stored, but worked out from a run and the same repeat of its baseline.
+pub const AGAINST_BASELINE: [(&str, &str); 3] =
+    [(SPEEDUP, "speedup"), (IDEAL_SPEEDUP, "ideal speedup"), (EFFICIENCY, "efficiency (speedup / ideal)")];
 /// The measures of a simulated run whose allocations end.
 const OF_ALLOCATIONS: [(&str, &str); 3] = [
     ("core_hours", "core time in allocations (h)"),
@@ -40,28 +55,32 @@ const OF_CLASS: [&str; 4] = ["_work_percent", "_local_percent", "_in_percent", "
 /// If there are more classes than this, the names are taken to be those of single hosts, and no class is measured.
 const MOST_CLASSES: usize = 16;
 
-/// The measures that only some runs have, apart from those of classes, each with its title.
-pub fn occasional() -> impl Iterator<Item = (&'static str, &'static str)> {
-    OF_ALLOCATIONS.into_iter().chain(OF_MIX)
-}
-
-pub fn class_in(measure: &str) -> Option<&str> {
-    OF_CLASS.iter().find_map(|ending| measure.strip_suffix(ending))
+/// The measures with fixed names, each with its title.
+fn titled() -> impl Iterator<Item = (&'static str, &'static str)> {
+    OF_RUN.into_iter().chain(AGAINST_BASELINE).chain(OF_ALLOCATIONS).chain(OF_MIX)
 }
 
 pub fn check(measure: &str, has_class: impl Fn(&str) -> bool) -> Result<(), String> {
-    if OF_RUN.into_iter().chain(occasional()).any(|(name, _)| name == measure)
-        || class_in(measure).is_some_and(has_class)
+    if titled().any(|(name, _)| name == measure)
+        || [COUNTER, FIRED].iter().any(|start| measure.starts_with(start))
+        || OF_CLASS.iter().find_map(|ending| measure.strip_suffix(ending)).is_some_and(has_class)
     {
         return Ok(());
     }
-    let (of_run, of_class) = (OF_RUN.map(|(name, _)| name).join(", "), OF_CLASS.join(", CLASS"));
-    Err(format!("there is no measure called {measure}; there are {of_run}, CLASS{of_class}"))
+    let (fixed, of_class) =
+        (Vec::from_iter(titled().map(|(name, _)| name)).join(", "), OF_CLASS.join(", CLASS"));
+    Err(format!(
+        "there is no measure called {measure}; there are {fixed}, CLASS{of_class}, {COUNTER}GROUP.NAME and {FIRED}FAULT"
+    ))
 }
 
 pub fn title(measure: &str) -> String {
-    let known = OF_RUN.into_iter().chain(occasional()).find(|&(name, _)| name == measure);
-    let known = known.map(|(_, title)| title.to_owned());
+    if let Some(counter) = measure.strip_prefix(COUNTER) {
+        return format!("{counter} (count)");
+    } else if let Some(fault) = measure.strip_prefix(FIRED) {
+        return format!("{fault} (times fired)");
+    }
+    let known = titled().find(|&(name, _)| name == measure).map(|(_, title)| title.to_owned());
     known.unwrap_or_else(|| measure.replace("_percent", " (%)").replace('_', " "))
 }
 
@@ -70,6 +89,11 @@ pub fn of_allocations(CoreUse { held, useful, cut_off }: CoreUse) -> BTreeMap<St
     let values = [held / 3600.0, 100.0 * cut_off / held, 100.0 * (held - useful - cut_off) / held];
     let names = OF_ALLOCATIONS.iter().map(|&(name, _)| name.to_owned());
     names.zip(values).filter(|_| held > 0.0).collect()
+}
+
+/// The only measures that a failed run has.
+pub fn of_faults(report: &Report) -> BTreeMap<String, f64> {
+    report.faults_fired.iter().map(|(fault, &times)| (format!("{FIRED}{fault}"), times as f64)).collect()
 }
 
 pub fn of(report: &Report, cluster: Option<&Cluster>) -> BTreeMap<String, f64> {
@@ -85,9 +109,19 @@ pub fn of(report: &Report, cluster: Option<&Cluster>) -> BTreeMap<String, f64> {
         Some(failed.count() as f64),
         Some(report.nodes.iter().map(|node| f64::from(node.strikes)).sum()),
         report.transferred_fraction.map(|share| share * 100.0),
+        Some(report.nodes.iter().map(|node| f64::from(node.cores)).sum()),
+        report.usage.map(|usage| usage.read_bytes as f64),
+        report.usage.map(|usage| usage.worker_peak_bytes as f64),
+        report.usage.and_then(|usage| usage.program_peak_bytes).map(|bytes| bytes as f64),
     ];
     let mut measures: BTreeMap<_, _> =
         OF_RUN.iter().zip(of_run).filter_map(|(&(name, _), value)| Some((name.to_owned(), value?))).collect();
+    measures.extend(of_faults(report));
+    for (group, names) in &report.counters {
+        for (name, &amount) in names {
+            *measures.entry(format!("{COUNTER}{group}.{name}")).or_default() += amount as f64;
+        }
+    }
     let mut classes: BTreeMap<&str, [u64; 4]> = BTreeMap::new();
     for node in &report.nodes {
         let placed = node.placement.clone().unwrap_or_default();

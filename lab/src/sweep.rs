@@ -1,7 +1,7 @@
 //! Runs what is missing of an experiment, really or in simulation, and writes its results.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,15 +12,15 @@ use rand::seq::SliceRandom;
 
 use crate::child::ChildRunner;
 use crate::experiment::setting::Setting;
-use crate::experiment::{Experiment, Purpose};
-use crate::measures::{self, SECONDS};
+use crate::experiment::{Experiment, Purpose, read_report};
+use crate::measures::{self, EFFICIENCY, SECONDS, SPEEDUP};
 use crate::mixes::Mixes;
 use crate::parallel::in_parallel;
+use crate::results::findings::Findings;
 pub use crate::results::store::Machine;
 use crate::results::store::{Mode, Run, Store};
-use crate::results::{self, dependencies};
+use crate::results::{self, Written, dependencies};
 use crate::simulator;
-use crate::statistics::Summary;
 
 /// A long sweep's tables and plots are brought up to date this often.
 const WRITE_EVERY: Duration = Duration::from_secs(30);
@@ -55,9 +55,18 @@ pub enum SweepEvent {
 pub struct SweepOutcome {
     pub ran: usize,
     pub failed: usize,
-    pub plots: Vec<PathBuf>,
-    /// Each setting that has a time, with its mode and its mean seconds.
-    pub means: Vec<(String, &'static str, f64)>,
+    pub plots: usize,
+    /// What the user should know before trusting the results, such as that outputs differ.
+    pub warnings: Vec<String>,
+    /// For each setting that has a time.
+    pub means: Vec<Means>,
+}
+
+pub struct Means {
+    pub setting: String,
+    pub mode: &'static str,
+    pub seconds: f64,
+    pub speedup_and_efficiency: Option<(f64, f64)>,
 }
 
 /// The order of the runs. Each round has every setting once, shuffled anew, so that if the machine speeds up or slows
@@ -98,7 +107,11 @@ fn run_one(runner: &ChildRunner, mixes: &Mixes, reports: &Path, setting: &Settin
         _ => {
             let is_emulated = cluster.is_some() || !setting.options.faults.is_empty();
             run.mode = if is_emulated { Mode::Emulated } else { Mode::Measured };
-            runner.run(setting, cluster.as_ref(), &reports.join(run.report_name()))
+            let path = reports.join(run.report_name());
+            let (made, report) = (runner.run(setting, cluster.as_ref(), &path), read_report(&path));
+            run.measures = report.as_ref().map(measures::of_faults).unwrap_or_default();
+            run.checksum = made.as_ref().ok().map(|checksum| format!("x{checksum:016x}"));
+            made.and(report)
         }
     };
     match report {
@@ -158,10 +171,7 @@ impl<'a> Sweep<'a> {
         let result = in_parallel(&missing, threads, work, |&(setting, repeat), run| {
             if let Some(error) = run.error.clone() {
                 failed += 1;
-                tell(SweepEvent::Failed {
-                    run: format!("{}, repeat {repeat}", experiment.describe(setting)),
-                    error,
-                });
+                tell(SweepEvent::Failed { run: experiment.describe_run(setting, repeat), error });
             }
             dependencies::check_after_run(&mut store, setting)?;
             store.add(run)?;
@@ -169,19 +179,30 @@ impl<'a> Sweep<'a> {
             let left = began.elapsed().mul_f64((missing.len() - ran) as f64 / ran as f64);
             tell(SweepEvent::Ran { done: kept + ran, left });
             if written.elapsed() > WRITE_EVERY {
-                results::write(experiment, &store)?;
+                results::write(&Findings::of(experiment, &store))?;
                 written = Instant::now();
             }
             Ok(())
         });
         fs::discard(&runner.scratch);
         result.and_then(|()| store.flush())?;
-        let mean = |setting| {
-            let runs = store.runs_of(experiment, setting);
-            let seconds = Summary::of(runs.iter().filter_map(|run| run.measures.get(SECONDS).copied()))?;
-            Some((experiment.describe(setting), runs[0].mode.name(), seconds.mean))
+        let findings = Findings::of(experiment, &store);
+        let means_of = |setting| {
+            let mean = |measure| findings.summary(setting, measure).map(|summary| summary.mean);
+            Some(Means {
+                setting: experiment.describe(setting),
+                seconds: mean(SECONDS)?,
+                mode: findings.runs(setting)[0].mode.name(),
+                speedup_and_efficiency: mean(SPEEDUP).zip(mean(EFFICIENCY)),
+            })
         };
-        let means = experiment.settings.iter().filter_map(mean).collect();
-        Ok(SweepOutcome { ran, failed, plots: results::write(experiment, &store)?, means })
+        let Written { plots, warnings } = results::write(&findings)?;
+        Ok(SweepOutcome {
+            ran,
+            failed,
+            plots,
+            warnings,
+            means: experiment.settings.iter().filter_map(means_of).collect(),
+        })
     }
 }

@@ -46,7 +46,7 @@ fn cases(command: &str, fixed: &str, cases: &[&str]) -> Vec<Row> {
 }
 
 #[track_caller]
-fn assert_near(actual: f64, expected: f64, share: f64, what: &str) {
+pub fn assert_near(actual: f64, expected: f64, share: f64, what: &str) {
     assert!((actual / expected - 1.0).abs() <= share, "{what}: {actual} is not {expected}");
 }
 
@@ -196,7 +196,7 @@ fn placing_by_rank_moves_fewer_blocks_than_placing_evenly() {
 #[test]
 fn the_simulator_cuts_and_places_inputs_as_the_jobs_do() {
     let jobs = [
-        "job = 'matmul', size = 700, tasks = 5",
+        "job = 'matmul', size = 700, tasks = 5, matrix-size = 20, matrix-type = 'f64'",
         "job = 'tera-sort', size = 50_000",
         "job = 'stream', size = '5MB', mapper = 'cat'",
         "job = 'each', size = 17, command = ['true'], model.unit-cost = 1",
@@ -251,7 +251,7 @@ fn a_sweep_that_is_killed_repeats_no_finished_run() {
         );
         assert_eq!(
             sandbox.shell("ls out"),
-            "plots\nreports\nruns.csv\nruns.jsonl\nsummary.csv\nsweep.json\n"
+            "index.html\nplots\nreports\nruns.csv\nruns.jsonl\nsummary.csv\nsweep.json\n"
         );
     }
 }
@@ -287,7 +287,15 @@ fn a_mistake_is_reported_with_its_line_before_anything_runs() {
         ("sweep", "[grid]\ncores = 2", 5, "must list"),
         ("sweep", "[grid]\ncores = [2, 2]", 5, "twice"),
         ("sweep", "[grid]\nway = [{ cores = 2 }]", 5, "needs a name"),
-        ("sweep", "[grid]\nseconds = [1]", 5, "already have a column"),
+        ("sweep", "matrix-type = 'f16'", 4, "f32 or f64"),
+        ("sweep", "job = 'word-count'\nmatrix-size = 8", 5, "generates no matrices"),
+        ("simulate", "matrix-size = 129", 4, "does not model"),
+        ("sweep", "baseline = { cores = 1 }", 4, "top of the file"),
+        ("sweep", "[baseline]\ncores = 3\n[grid]\ncores = [1, 2]", 4, "cores has no `3`"),
+        ("sweep", "[baseline]\njob = 'matmul'\n[grid]\njob = ['matmul', 'tera-sort']", 4, "how the work of"),
+        ("sweep", &format!("{plot}\ny = 'speedup'"), 4, "needs baseline"),
+        ("sweep", &format!("{plot}\nheat = 'seconds'"), 4, "two axes"),
+        ("sweep", &format!("{plot}\nx = 'nodes.fast'\nlog = 'x'\n[grid]\nnodes.fast = [0, 1]"), 4, "above 0"),
         ("sweep", "[gird]", 4, "unknown field"),
         ("sweep", "job = 'sort'", 4, "no job called sort"),
         ("sweep", "job = 'stream'", 4, "--mapper"),
@@ -343,6 +351,10 @@ fn stored_results_of_version_1_are_resumed_and_summarised() {
         1e-6,
         "mean",
     );
+    // The sample has the report of its first run only.
+    let cores: Vec<_> =
+        table(&sandbox, "out/runs.csv").iter().map(|row| row["total_cores"].clone()).collect();
+    assert_eq!(cores, ["4", ""]);
     sandbox.shell("sed -i 's/repeats = 2/repeats = 3/' grid.toml");
     sandbox.ok("sweep grid.toml -o out").says("made 1 run in");
 

@@ -38,6 +38,7 @@ mod seams;
 mod shuffle;
 mod studies;
 mod surroundings;
+mod sweep_results;
 mod time_limits;
 mod tmpdirs;
 mod updates;

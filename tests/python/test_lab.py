@@ -1,6 +1,7 @@
-"""A sweep's tables and plots, read by pandas and an XML parser."""
+"""A sweep's tables and plots, read by pandas and an XML parser, and its page in a browser."""
 
 import json
+import math
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -51,3 +52,54 @@ def test_names_stay_text_in_tables_and_plots():
     texts = [text.strip() for text in plot.itertext()]
     assert {"=1+1", "<script>& [2J", "größe", "workers", "job time (s)"} <= set(texts)
     assert any(text.startswith("simulated; means of 3 runs") for text in texts)
+
+
+def places_of_texts(plot):
+    texts = ElementTree.parse(f"out/plots/{plot}.svg").iterfind("{*}text")
+    return {text.text.strip(): (float(text.get("x")), float(text.get("y"))) for text in texts}
+
+
+def test_a_heat_map_and_logarithmic_axes_put_values_in_their_places():
+    Path("grid.toml").write_text("""repeats = 1
+[set]
+job = "each"
+cores = 1
+model = { task-cost = 0, stage-cost = 0 }
+[grid]
+size = [3, 30, 3000]
+model.unit-cost = ["7s", "11s"]
+[[plot]]
+name = "heat"
+heat = "seconds"
+x = "size"
+y = "model.unit-cost"
+[[plot]]
+name = "log"
+x = "size"
+series = "model.unit-cost"
+log = ["x", "y"]
+""")
+    marla("simulate", "grid.toml", "-o", "out")
+    heat, log = places_of_texts("heat"), places_of_texts("log")
+    for cell, size, cost in [("210", "30", "7s"), ("330", "30", "11s"), ("33", "3", "11s"), ("21k", "3000", "7s")]:
+        found = [place for text, place in heat.items() if text.replace(".0", "") == cell]
+        assert math.dist(found[0], (heat[size][0], heat[cost][1])) < 3
+    assert log["3000"][0] - log["30"][0] == pytest.approx(2 * (log["30"][0] - log["3"][0]), abs=3)
+    assert log["100"][1] - log["1,000"][1] == pytest.approx(log["1,000"][1] - log["10k"][1], abs=2)
+    assert {"model.unit-cost", "size (items)"} <= set(heat)
+
+
+def test_the_page_stands_alone_and_shows_names_as_text(browser):
+    names = ["</pre></svg><script>document.title = 'run'</script>", "<img src=x> &amp;"]
+    runs, _ = simulate(names)
+    Path("out/index.html").rename("alone.html")
+    with browser.new_page() as page:
+        fetched = []
+        page.on("request", lambda request: fetched.append(request.url))
+        page.goto(Path("alone.html").absolute().as_uri())
+        assert fetched == [page.url] and page.title() == "grid" and page.locator("script, img").count() == 0
+        assert page.locator("figure svg").count() == 1
+        assert page.locator("pre").text_content() == Path("grid.toml").read_text()
+        cells = page.locator("table").first.locator("tbody tr").first.locator("td").all_text_contents()
+        assert cells[:3] == ["1", names[0], "3"]
+        assert float(cells[3].split()[0]) == pytest.approx(runs.seconds[:3].mean(), rel=0.005)

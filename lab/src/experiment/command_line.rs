@@ -17,6 +17,9 @@ pub trait CommandLine {
     /// The flags that a key of the file stands for.
     fn flags(&self, job: &str, key: &str, value: &Value) -> Result<Vec<String>>;
 
+    /// Whether every job takes this flag. Such a flag says how a job is run, and not what it computes.
+    fn is_run_option(&self, flag: &str) -> bool;
+
     /// The run options among `flags`, with their defaults.
     fn resolve(&self, job: &str, flags: &[String]) -> Result<RunOptions>;
 

@@ -4,11 +4,10 @@ use marla_common::Result;
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
 use toml::de::{DeTable, DeValue};
-use toml::{Spanned, Value};
+use toml::{Spanned, Table, Value};
 
-use super::keys::{Entries, Entry};
+use super::keys::{Entries, Entry, texts};
 use super::purpose::Purpose;
-use crate::columns::is_column;
 use crate::toml_file::{TomlFile, plain};
 
 const UPGRADE: &str = "upgrade";
@@ -17,7 +16,7 @@ type Item<'a> = Spanned<DeValue<'a>>;
 
 pub struct Axis {
     pub name: String,
-    /// What plots call it.
+    /// What plots call it: its name, unless the file gives a title.
     pub title: String,
     pub choices: Vec<Choice>,
 }
@@ -34,7 +33,7 @@ pub struct Grid {
 
 impl Axis {
     fn new(name: &str, choices: Vec<Choice>) -> Self {
-        Self { name: name.to_owned(), title: name.replace(['-', '.'], " "), choices }
+        Self { name: name.to_owned(), title: name.to_owned(), choices }
     }
 
     pub fn choice(&self, label: &str) -> Result<usize, String> {
@@ -42,6 +41,14 @@ impl Axis {
             let labels: Vec<_> = self.choices.iter().map(|choice| choice.label.as_str()).collect();
             format!("{} has no `{label}`; it has {}", self.name, labels.join(", "))
         })
+    }
+
+    /// Whether its labels are values of the key with its name, and not names that the user has made up.
+    pub fn lists_own_key(&self) -> bool {
+        let is_own = |choice: &Choice| {
+            choice.entries.get(&self.name).is_some_and(|own| label(&own.value) == choice.label)
+        };
+        self.choices.iter().all(is_own)
     }
 
     /// The keys that any of its choices sets.
@@ -67,6 +74,25 @@ pub fn axis_index(axes: &[Axis], name: &str) -> Result<usize, String> {
         let names: Vec<_> = axes.iter().map(|axis| axis.name.as_str()).collect();
         format!("the grid has no axis called {name}; it has [{}]", names.join(", "))
     })
+}
+
+/// Reads a table such as `{ nodes.fast = 0, size = [1, 2] }`, and gives each axis that it names with those choices.
+pub fn chosen_values(axes: &[Axis], table: &Table) -> Result<Vec<(usize, Vec<usize>)>, String> {
+    let (mut chosen, mut unread) =
+        (Vec::new(), Vec::from_iter(table.iter().map(|(name, value)| (name.clone(), value))));
+    while let Some((name, value)) = unread.pop() {
+        if let Value::Table(inner) = value {
+            unread.extend(inner.iter().map(|(part, value)| (format!("{name}.{part}"), value)));
+        } else {
+            let axis = axis_index(axes, &name)?;
+            chosen.push((
+                axis,
+                texts(value)?.iter().map(|label| axes[axis].choice(label)).collect::<Result<_, _>>()?,
+            ));
+        }
+    }
+    chosen.sort();
+    Ok(chosen)
 }
 
 /// A table's values under their dotted keys, in the order of the file.
@@ -142,8 +168,9 @@ impl Grid {
         let fixed = part("set").map(|set| entries(file, set, false)).transpose()?.unwrap_or_default();
         let mut axes: Vec<Axis> = Vec::new();
         for (name, list) in part("grid").map(|grid| leaves(file, grid)).transpose()?.unwrap_or_default() {
-            if name == UPGRADE || is_column(&name) || axis_index(&axes, &name).is_ok() {
-                let message = format!("the results already have a column called {name}");
+            let has_upgrades = purpose == Purpose::Plan || part(UPGRADE).is_some();
+            if name == UPGRADE && has_upgrades || axis_index(&axes, &name).is_ok() {
+                let message = format!("there is another axis called {name}");
                 return Err(file.error_at(list.span().start, &message).hint("give the axis another name"));
             }
             axes.push(axis(file, &name, list, Vec::new())?);

@@ -1,5 +1,6 @@
 //! The sweep file, which `sweep`, `simulate` and `plan` all read. Every mistake in it is found here.
 
+mod baseline;
 mod command_line;
 mod fit;
 mod grid;
@@ -21,14 +22,14 @@ use marla_common::text::grouped;
 use marla_common::{Error, IoContext, Result};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use toml::Spanned;
+use toml::{Spanned, Table};
 
 use crate::toml_file::TomlFile;
 pub use command_line::CommandLine;
 pub(crate) use fit::read_report;
 use grid::Grid;
 pub(crate) use grid::{Axis, Choice};
-use plot::Plot;
+use plot::{Plot, PlotToml};
 pub use purpose::Purpose;
 use reader::SettingReader;
 use setting::Setting;
@@ -41,10 +42,11 @@ struct SweepToml {
     title: Option<String>,
     repeats: Option<Spanned<u32>>,
     seed: Option<u32>,
+    baseline: Option<Spanned<Table>>,
     #[serde(default)]
     titles: BTreeMap<Spanned<String>, String>,
     #[serde(default)]
-    plot: Vec<Spanned<Plot>>,
+    plot: Vec<Spanned<PlotToml>>,
     // `Grid` reads these three by itself, since it needs to know the line of every value.
     #[serde(rename = "set")]
     _set: Option<IgnoredAny>,
@@ -65,7 +67,10 @@ pub struct Experiment {
     pub(crate) repeats: u32,
     pub(crate) seed: u64,
     pub(crate) axes: Vec<Axis>,
+    /// In the order of their choices.
     pub(crate) settings: Vec<Setting>,
+    /// The axes on which a setting's baseline differs from it, each with the baseline's choice. Empty if there is none.
+    pub(crate) baseline: Vec<(usize, usize)>,
     pub(crate) plots: Vec<Plot>,
     /// What the user should be told about the file: fitted parameters, and settings that were left out.
     pub notes: Vec<String>,
@@ -101,27 +106,49 @@ impl Experiment {
             }
             count => notes.push(format!("left out {count} settings with more nodes than total-nodes")),
         }
-        if let Some(axis) = grid.axes.iter_mut().find(|axis| axis.name == "size") {
-            axis.title = format!("input size ({})", settings[0].workload.size_unit());
+        let unit = settings[0].workload.size_unit();
+        if let Some(axis) = grid.axes.iter_mut().find(|axis| axis.name == "size" && axis.lists_own_key())
+            && settings.iter().all(|setting| setting.workload.size_unit() == unit)
+        {
+            axis.title = format!("size ({unit})");
         }
         for (name, title) in written.titles {
             let place = grid::axis_index(&grid.axes, name.get_ref());
             grid.axes[place.map_err(|why| file.error_at(name.span().start, &why))?].title = title;
         }
         let stem = || path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self {
+        let mut experiment = Self {
             purpose,
             text: file.text().to_owned(),
             title: written.title.unwrap_or_else(stem),
             repeats,
             seed: written.seed.unwrap_or(1).into(),
-            plots: plot::checked(&file, written.plot, &grid.axes, &settings)?,
+            baseline: Vec::new(),
+            plots: Vec::new(),
             folder,
             clusters,
             axes: grid.axes,
             settings,
             notes,
-        })
+        };
+        if let Some(chosen) = &written.baseline {
+            experiment.baseline = baseline::read(&file, chosen, &experiment.axes)?;
+            baseline::ensure_comparable(&experiment)
+                .map_err(|error| file.blame(chosen.span().start, error))?;
+        }
+        experiment.plots = plot::checked(&file, &written.plot, &experiment)?;
+        Ok(experiment)
+    }
+
+    /// The setting with these choices on these axes, and those of `setting` on the others.
+    pub(crate) fn setting_like(&self, setting: &Setting, changes: &[(usize, usize)]) -> Option<&Setting> {
+        let mut choices = setting.choices.clone();
+        changes.iter().for_each(|&(axis, choice)| choices[axis] = choice);
+        self.settings.binary_search_by(|other| other.choices.cmp(&choices)).ok().map(|at| &self.settings[at])
+    }
+
+    pub(crate) fn baseline_of(&self, setting: &Setting) -> Option<&Setting> {
+        self.setting_like(setting, &self.baseline).filter(|_| !self.baseline.is_empty())
     }
 
     /// Within one repeat every setting has the same seed, so that all of them meet the same random events.
@@ -137,5 +164,9 @@ impl Experiment {
         let labelled = self.axes.iter().zip(self.labels(setting));
         let parts: Vec<_> = labelled.map(|(axis, label)| format!("{} {label}", axis.name)).collect();
         if parts.is_empty() { "the one setting".into() } else { parts.join(", ") }
+    }
+
+    pub(crate) fn describe_run(&self, setting: &Setting, repeat: u32) -> String {
+        format!("{}, repeat {repeat}", self.describe(setting))
     }
 }

@@ -1,6 +1,7 @@
 //! Turns the keys of one cell of the grid into a setting. A file that several settings name is read only once.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -11,6 +12,7 @@ use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result, checksum, defaults};
 use toml::Value;
 
+use super::baseline::{self, WORK, Work};
 use super::command_line::CommandLine;
 use super::fit;
 use super::grid::Axis;
@@ -123,6 +125,9 @@ impl<'a> SettingReader<'a> {
             id: self.id(&keys, &(given_sizes, cluster_file.as_ref().map(|file| file.file.text()), fit_sum)),
             choices,
             roots: Default::default(),
+            computation: 0,
+            capacity: None,
+            work: Work::take(&mut keys, &workload)?,
             mix: InMix::take(&mut keys, axes)?,
             model: fitted.overridden(&mut keys)?,
             load: OutsideLoad::take(&mut keys)?,
@@ -139,6 +144,9 @@ impl<'a> SettingReader<'a> {
             shape: Shape::default(),
         };
         setting.options = self.options(&keys, &setting)?;
+        setting.computation = self.computation(&setting);
+        let capacity = |cluster| baseline::capacity(cluster, setting.options.cores, &setting.workload.job);
+        setting.capacity = setting.cluster.as_ref().map(capacity);
         if self.is_simulated {
             self.ready_to_simulate(&keys, &mut setting)?
         } else {
@@ -197,10 +205,20 @@ impl<'a> SettingReader<'a> {
     /// A hash of the setting's keys and the files that they name. Stored runs are found by it, so it must never be
     /// computed differently.
     fn id(&self, keys: &Keys, named_files: &impl serde::Serialize) -> String {
-        let matters = |key: &str| self.is_simulated || !key.starts_with("model.");
+        let matters = |key: &str| key != WORK && (self.is_simulated || !key.starts_with("model."));
         let values: Vec<_> =
             keys.all.iter().filter(|(key, _)| matters(key)).map(|(key, entry)| (key, &entry.value)).collect();
         format!("s{:016x}", checksum(0, &serde_json::to_vec(&(values, named_files)).unwrap_or_default()))
+    }
+
+    fn computation(&self, Setting { workload, flags, .. }: &Setting) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        workload.hash(&mut hasher);
+        flags
+            .iter()
+            .filter(|flag| !self.command_line.is_run_option(flag))
+            .for_each(|flag| flag.hash(&mut hasher));
+        hasher.finish()
     }
 
     /// Turns every key that no part of the lab has taken into a flag of the job.
@@ -234,7 +252,10 @@ impl<'a> SettingReader<'a> {
 
     fn ready_to_run(&self, keys: &Keys, setting: &mut Setting) -> Result<()> {
         let inputs = setting.workload.input_count();
-        let arguments = setting.arguments(vec!["IN".to_owned(); inputs], vec!["--output=OUT".into()]);
+        let arguments = setting.arguments(
+            vec!["IN".to_owned(); inputs],
+            [&setting.flags[..], &["--output=OUT".into()]].concat(),
+        );
         self.command_line.check(&arguments).map_err(|error| blame_flag(keys, error))?;
         let command = &setting.workload.command;
         let blame =

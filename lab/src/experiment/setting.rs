@@ -6,6 +6,7 @@ use marla_common::cluster::Cluster;
 use marla_common::options::RunOptions;
 use marla_dependencies::Roots;
 
+use super::baseline::Work;
 use super::mix::InMix;
 use super::model::Model;
 use super::nodes::OutsideLoad;
@@ -28,6 +29,11 @@ pub struct Setting {
     /// The index of its value on each axis.
     pub choices: Vec<usize>,
     pub workload: Workload,
+    /// A hash of the job, its own options and its input. Settings that share it should give the same output.
+    pub computation: u64,
+    pub work: Work,
+    /// With a cluster, the summed speeds of the cores that the job can use. Real nodes are known only once they have run.
+    pub capacity: Option<f64>,
     pub flags: Vec<String>,
     pub options: RunOptions,
     /// Where the search for the files that it depends on starts.
@@ -59,13 +65,12 @@ impl Setting {
         self.cluster.as_ref().is_none_or(has)
     }
 
-    /// The arguments of `marla`, with `extra` among the options.
-    pub fn arguments<T: From<String>>(&self, inputs: Vec<T>, extra: Vec<T>) -> Vec<T> {
+    /// The arguments of `marla`, with these inputs and options.
+    pub fn arguments<T: From<String>>(&self, inputs: Vec<T>, options: Vec<T>) -> Vec<T> {
         let Workload { job, command, .. } = &self.workload;
         let own = |words: &[String]| words.iter().cloned().map(T::from).collect();
         let dashes = if command.is_empty() { Vec::new() } else { vec!["--".into()] };
-        let parts =
-            [own(&["run".into(), job.clone()]), inputs, own(&self.flags), extra, own(&dashes), own(command)];
+        let parts = [own(&["run".into(), job.clone()]), inputs, options, own(&dashes), own(command)];
         parts.into_iter().flatten().collect()
     }
 }

@@ -19,11 +19,13 @@ pub const ITEMS: &str = "items";
 const RECORDS: &str = "records";
 const GENERATORS: [&str; 7] = [MATRICES, ITEMS, RECORDS, "text", "movies", "edges", "keys"];
 
+#[derive(Hash)]
 pub enum Input {
     Given(Vec<PathBuf>),
     Generated { kind: String, size: u64 },
 }
 
+#[derive(Hash)]
 pub struct Workload {
     pub job: String,
     pub input: Input,

@@ -12,12 +12,14 @@ use marla_dependencies::DependencyRecord;
 use marla_storage::fs;
 use serde::{Deserialize, Serialize};
 
+use super::version_1;
 use crate::experiment::setting::Setting;
 use crate::experiment::{Experiment, Purpose};
 
 const VERSION: u32 = 1;
 const MANIFEST: &str = "sweep.json";
 const RUNS: &str = "runs.jsonl";
+const REPORTS: &str = "reports";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -45,6 +47,9 @@ pub struct Run {
     pub started: f64,
     pub error: Option<String>,
     pub measures: BTreeMap<String, f64>,
+    /// Of all that a real run made. It begins with a letter, so that no spreadsheet takes it for a number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<String>,
     /// For each second, the ratio of the two watched classes' speeds: as it really was, by their ranks, and by their
     /// first ranks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -149,6 +154,7 @@ impl Store {
         }
         let stored =
             lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Run>(line).ok());
+        let stored = stored.map(|run| version_1::with_todays_measures(run, &folder.join(REPORTS)));
         let runs = stored.map(|run| ((run.setting.clone(), run.repeat, run.seed), run)).collect();
         manifest.starts.push(Start {
             started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
@@ -160,6 +166,11 @@ impl Store {
         });
         fs::save(&folder.join(MANIFEST), &fs::to_json(&manifest))?;
         Ok(Self { folder, manifest, log, runs })
+    }
+
+    /// One for each start.
+    pub fn machines(&self) -> impl Iterator<Item = &Machine> {
+        self.manifest.starts.iter().map(|start| &start.machine)
     }
 
     pub fn dependencies(&self) -> &[DependencyGroup] {
@@ -195,7 +206,7 @@ impl Store {
     }
 
     pub fn reports(&self) -> Result<PathBuf> {
-        self.subfolder("reports")
+        self.subfolder(REPORTS)
     }
 
     /// An empty folder for runs to work in. It gets a new name each time, because a killed sweep's last run may still

@@ -1,10 +1,25 @@
-//! Reads results that the first release stored. They have no record of the files that their runs depend on.
+//! Reads results that the first release stored. They have fewer measures, no checksums, and no record of the files that
+//! their runs depend on.
 //!
 //! Everything else in such a folder is stored as it is today. Once its runs are accepted, a record is written for them.
 
+use std::path::Path;
+
 use marla_dependencies::{DependencyRecord, SearchResult};
 
-use super::store::Run;
+use super::store::{Mode, Run};
+use crate::experiment::read_report;
+use crate::measures;
+
+/// Adds the cores, the counters and the faults from the run's report, if that is still there.
+pub fn with_todays_measures(mut run: Run, reports: &Path) -> Run {
+    let is_old = run.mode != Mode::Simulated && run.error.is_none() && run.checksum.is_none();
+    if let Some(mut report) = is_old.then(|| read_report(&reports.join(run.report_name())).ok()).flatten() {
+        report.faults_fired = report.faults.iter().map(|fault| (fault.fault.clone(), fault.fired)).collect();
+        run.measures = measures::of(&report, None).into_iter().chain(run.measures).collect();
+    }
+    run
+}
 
 /// What may have changed since `runs` were made. With no record to compare, only the files' times can tell: an input or
 /// a program counts as changed if it was modified after the last of the runs began.

@@ -48,11 +48,6 @@ impl Grammar {
         })
     }
 
-    fn is_run_option(&self, flag: &str) -> bool {
-        let name = flag.trim_start_matches('-').split('=').next();
-        self.run_options.get_arguments().any(|arg| arg.get_long() == name)
-    }
-
     fn run_args(&self, flags: &[String]) -> Result<RunArgs> {
         let matches = self
             .run_options
@@ -68,11 +63,17 @@ impl CommandLine for Grammar {
     }
 
     fn flags(&self, job: &str, key: &str, value: &toml::Value) -> Result<Vec<String>> {
-        if ["title", "repeats", "seed"].contains(&key) {
-            return Err(Error::invalid(format!("{key} is the same for all runs"))
+        let key_or_table = key.split('.').next().unwrap_or(key);
+        if ["title", "repeats", "seed", "baseline"].contains(&key_or_table) {
+            return Err(Error::invalid(format!("{key_or_table} is the same for all runs"))
                 .hint("move it to the top of the file"));
         }
         config::flags_for(self.job(job)?, key, value).map(|(_, flags)| flags)
+    }
+
+    fn is_run_option(&self, flag: &str) -> bool {
+        let name = flag.trim_start_matches('-').split('=').next();
+        self.run_options.get_arguments().any(|arg| arg.get_long() == name)
     }
 
     fn resolve(&self, job: &str, flags: &[String]) -> Result<RunOptions> {
@@ -89,13 +90,14 @@ impl CommandLine for Grammar {
         let Setting { flags, workload, .. } = setting;
         let runs_here = self.run_args(flags)?.workers_and_pool()?.0.include_this_machine();
         let mut programs = Programs::in_folder(folder, runs_here);
-        let (mut placeholder, mut data) = (None, Vec::new());
+        let (mut placeholder, mut makes, mut data) = (None, Vec::new(), Vec::new());
         for (flag, value) in flags.iter().filter_map(|flag| flag.split_once('=')) {
             match flag {
                 "--mapper" | "--combiner" | "--reducer" => {
                     programs.add_shell_command(flag, &OsText::new(value))?
                 }
                 "--placeholder" => placeholder = Some(OsText::new(value)),
+                "--makes" => makes.push(OsText::new(value)),
                 // Any other option of the job may name a file that it reads.
                 _ if !self.is_run_option(flag) => data.push(PathBuf::from(value)),
                 _ => {}
@@ -104,6 +106,7 @@ impl CommandLine for Grammar {
         let template = each::Template {
             command: workload.command.iter().map(OsText::new).collect(),
             placeholder,
+            makes,
             ..Default::default()
         };
         each::check_command(&mut programs, &template)?;

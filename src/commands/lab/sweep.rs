@@ -10,7 +10,7 @@ use marla_common::text::{counted, grouped, seconds, shown, time};
 use marla_common::wire::RELEASE;
 use marla_common::{Error, Result};
 use marla_lab::experiment::Purpose;
-use marla_lab::sweep::{Machine, Sweep, SweepEvent, SweepOutcome, SweepRequest};
+use marla_lab::sweep::{Machine, Means, Sweep, SweepEvent, SweepOutcome, SweepRequest};
 use marla_storage::machine;
 use marla_storage::system::{host_name, own_program, program_checksum};
 
@@ -27,7 +27,7 @@ const MOST_MEANS_SHOWN: usize = 24;
 pub struct SweepArgs {
     /// A TOML file: keys for every run under [set], and lists of values under [grid]
     file: PathBuf,
-    /// The folder for runs.csv, summary.csv and plots/
+    /// The folder for index.html, runs.csv, summary.csv and plots/
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
     /// Runs side by side; real ones may then disturb each other [default: 1; one for each core in simulation]
@@ -72,19 +72,25 @@ fn sweep(purpose: Purpose, args: &SweepArgs) -> Result<(), Failure> {
     let (began, mut progress) = (Instant::now(), SweepProgress::new(args.quiet));
     let ending = sweep.run(|event| progress.show(event));
     progress.bar.finish_and_clear();
-    let SweepOutcome { ran, failed, plots, means } = ending.map_err(Failure::after_start)?;
+    let SweepOutcome { ran, failed, plots, warnings, means } = ending.map_err(Failure::after_start)?;
     if !args.quiet {
-        for (setting, mode, mean) in means.iter().filter(|_| means.len() <= MOST_MEANS_SHOWN) {
-            console::say(&format!("{:>12}, {mode}: {setting}", seconds(*mean)));
+        for Means { setting, mode, seconds: mean, speedup_and_efficiency } in
+            means.iter().filter(|_| means.len() <= MOST_MEANS_SHOWN)
+        {
+            let scaling = speedup_and_efficiency.map_or_else(String::new, |(speedup, efficiency)| {
+                format!(", speedup {speedup:5.2}, efficiency {efficiency:.2}")
+            });
+            console::say(&format!("{:>12}{scaling}, {mode}: {setting}", seconds(*mean)));
         }
 
         let verb = if purpose == Purpose::Sweep { "made" } else { "simulated" };
-        let (runs, plots) = (counted(ran as u64, "run"), counted(plots.len() as u64, "plot"));
+        let (runs, plots) = (counted(ran as u64, "run"), counted(plots as u64, "plot"));
         let (took, folder) = (time(began.elapsed()), shown(&args.output));
         console::say(&format!(
-            "{verb} {runs} in {took}; wrote runs.csv, summary.csv and {plots} in {folder}"
+            "{verb} {runs} in {took}; wrote index.html, runs.csv, summary.csv and {plots} in {folder}"
         ));
     }
+    warnings.iter().for_each(|warning| console::say(&format!("warning: {warning}")));
     if failed == 0 {
         return Ok(());
     }
