@@ -66,8 +66,8 @@ job = "each"
 cores = 1
 model = { task-cost = 0, stage-cost = 0 }
 [grid]
-size = [3, 30, 3000]
-model.unit-cost = ["7s", "11s"]
+size = [3, 30, 1500]
+model.unit-cost = ["7ms", "11ms"]
 [[plot]]
 name = "heat"
 heat = "seconds"
@@ -81,11 +81,10 @@ log = ["x", "y"]
 """)
     marla("simulate", "grid.toml", "-o", "out")
     heat, log = places_of_texts("heat"), places_of_texts("log")
-    for cell, size, cost in [("210", "30", "7s"), ("330", "30", "11s"), ("33", "3", "11s"), ("21k", "3000", "7s")]:
-        found = [place for text, place in heat.items() if text.replace(".0", "") == cell]
-        assert math.dist(found[0], (heat[size][0], heat[cost][1])) < 3
-    assert log["3000"][0] - log["30"][0] == pytest.approx(2 * (log["30"][0] - log["3"][0]), abs=3)
-    assert log["100"][1] - log["1,000"][1] == pytest.approx(log["1,000"][1] - log["10k"][1], abs=2)
+    for cell, size, cost in [("0.210", "30", "7ms"), ("0.330", "30", "11ms"), ("0.0330", "3", "11ms")]:
+        assert math.dist(heat[cell], (heat[size][0], heat[cost][1])) < 3
+    assert log["1500"][0] - log["30"][0] == pytest.approx(math.log10(50) * (log["30"][0] - log["3"][0]), abs=3)
+    assert log["0.1"][1] - log["1"][1] == pytest.approx(log["1"][1] - log["10"][1], abs=2)
     assert {"model.unit-cost", "size (items)"} <= set(heat)
 
 

@@ -69,7 +69,7 @@ impl FigureBuilder<'_> {
 
     fn describe(&self, choices: &[(usize, usize)], separator: &str) -> String {
         let named =
-            |&(axis, choice): &(usize, usize)| format!("{}: {}", self.title(axis), self.label(axis, choice));
+            |&(axis, choice): &(usize, usize)| format!("{} = {}", self.title(axis), self.label(axis, choice));
         choices.iter().map(named).collect::<Vec<_>>().join(separator)
     }
 
@@ -151,10 +151,14 @@ impl FigureBuilder<'_> {
         let modes: BTreeSet<_> = runs.iter().map(|run| run.mode.name()).collect();
         let summaries = || panels.iter().flat_map(Panel::points).filter_map(|point| point.y.as_ref());
         let counts = || summaries().map(|summary| summary.count as u64);
+        let intervals = match self.plot.style {
+            Style::HeatMap => "± their 95% confidence intervals where those are notable and fit",
+            _ => "with 95% confidence intervals",
+        };
         let spread = match (counts().min().unwrap_or(1), counts().max().unwrap_or(1)) {
             (_, 1) => "one run each, so no intervals".to_owned(),
-            (least, most) if least == most => format!("means of {most} runs, with 95% confidence intervals"),
-            (least, most) => format!("means of {least} to {most} runs, with 95% confidence intervals"),
+            (least, most) if least == most => format!("means of {most} runs, {intervals}"),
+            (least, most) => format!("means of {least} to {most} runs, {intervals}"),
         };
         let mut parts = vec![Vec::from_iter(modes).join(" and "), spread];
         let is_compared =

@@ -2,6 +2,8 @@
 
 use marla_common::text::grouped;
 
+use crate::statistics::Summary;
+
 /// Three significant digits, or all those before the point: `0.0123`, `4.50`, `1,234`. A whole number has no point.
 pub fn readable(value: f64) -> String {
     let sign = if value < 0.0 { "-" } else { "" };
@@ -28,9 +30,11 @@ pub fn round(value: f64) -> String {
     format!("{digits}{letter}")
 }
 
-/// Half the width of a confidence interval, to two digits: `± 0.012`.
-pub fn margin(half: f64) -> String {
-    format!("± {}", round(format!("{half:.1e}").parse().unwrap_or(half)))
+/// Half the width of the confidence interval, to two digits: `± 0.012`. `None` if that is too small to matter.
+pub fn margin(summary: &Summary) -> Option<String> {
+    let half = summary.interval().map(|[_, high]| high - summary.mean)?;
+    let is_notable = half > 1e-4 * summary.mean.abs().max(1e-3);
+    is_notable.then(|| format!("± {}", round(format!("{half:.1e}").parse().unwrap_or(half))))
 }
 
 #[cfg(test)]

@@ -58,10 +58,7 @@ fn table(names: Vec<String>, texts: usize, mut rows: impl Iterator<Item = Row>, 
 }
 
 fn mean_with_margin(summary: Summary) -> String {
-    match summary.interval().filter(|[low, high]| high - low > 1e-9) {
-        Some([low, high]) => format!("{} {}", readable(summary.mean), margin((high - low) / 2.0)),
-        None => readable(summary.mean),
-    }
+    readable(summary.mean) + &margin(&summary).map(|margin| format!(" {margin}")).unwrap_or_default()
 }
 
 /// The measures that the user has asked to plot come first.

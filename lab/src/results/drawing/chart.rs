@@ -3,7 +3,7 @@
 use plotters::style::RGBColor;
 use plotters::style::colors::colormaps::ViridisRGB;
 
-use super::canvas::{ALARM, CENTRE, Canvas, Drawn, INK, LEFT, Pixel, RIGHT, Type};
+use super::canvas::{CENTRE, Canvas, Drawn, INK, LEFT, Pixel, RIGHT, Type};
 use super::lettering::{shortened, width_of};
 use super::scale::Scale;
 use super::x_axis::XAxis;
@@ -57,10 +57,14 @@ fn y_scale(figure: &Figure) -> Scale {
     let is_log = figure.has_log_measure;
     let means = figure.summaries().map(|summary| summary.mean).chain([0.0]);
     let values = Scale::around(means.chain(figure.points().filter_map(|point| point.ideal)), is_log);
-    // The interval of a few runs can reach far below any value that is possible.
+    // The interval of a few runs can be so wide that it would flatten all else.
     let floor = if values.low < 0.0 { f64::MIN } else { values.low / 2.0 };
-    let ends =
-        figure.summaries().filter_map(|summary| summary.interval()).flatten().filter(|&end| end >= floor);
+    let ends = figure
+        .summaries()
+        .filter_map(|summary| summary.interval())
+        .flatten()
+        .filter(|&end| end >= floor)
+        .map(|end| end.min(2.0 * values.high.max(-values.low)));
     let scale = Scale::around(ends.chain([values.low, values.high]), is_log);
     scale.widened(if scale.low == 0.0 { 0.0 } else { 0.06 }, 0.06)
 }
@@ -152,7 +156,10 @@ impl<'a> Chart<'a> {
     /// An end that lies beyond the scale gets no cap.
     fn interval(&self, canvas: &Canvas, x: i32, ends: [f64; 2], frame: &Frame) -> Drawn {
         canvas.path(&ends.map(|end| (x, self.height_of(end, frame))), INK, 1)?;
-        let caps = ends.into_iter().filter(|&end| end >= self.y.low).map(|end| self.height_of(end, frame));
+        let caps = ends
+            .into_iter()
+            .filter(|end| (self.y.low..=self.y.high).contains(end))
+            .map(|end| self.height_of(end, frame));
         caps.into_iter().try_for_each(|y| canvas.path(&[(x - 3, y), (x + 3, y)], INK, 1))
     }
 
@@ -192,15 +199,15 @@ impl<'a> Chart<'a> {
                 canvas.dashes(&[(x - half, y), (x + half, y)], INK)?;
             }
             if point.has_failures {
-                failure(canvas, (x, frame.down.start + 6))?;
+                failure(canvas, (x, frame.down.start + 6), self.colour(series))?;
             }
         }
         Ok(())
     }
 }
 
-fn failure(canvas: &Canvas, at: Pixel) -> Drawn {
-    canvas.text("×", at, Type { size: 20, colour: ALARM, ..CENTRE })
+fn failure(canvas: &Canvas, at: Pixel, colour: RGBColor) -> Drawn {
+    canvas.text("×", at, Type { size: 20, colour, ..CENTRE })
 }
 
 impl Painter for Chart<'_> {
@@ -224,7 +231,7 @@ impl Painter for Chart<'_> {
                     self.mark(canvas, series, (start.midpoint(end), y))?
                 }
                 Sample::Ideal => canvas.dashes(&[(start, y), (end, y)], INK)?,
-                Sample::Failure => failure(canvas, (end - 5, y))?,
+                Sample::Failure => failure(canvas, (end - 5, y), INK)?,
             }
         }
         Ok(())

@@ -45,10 +45,8 @@ impl<'a> HeatMap<'a> {
             return (EMPTY, colour, vec![word.into()]);
         };
         let mean = numbers::brief(summary.mean) + if has_failures { " ×" } else { "" };
-        let spread =
-            summary.interval().filter(|[low, high]| high - low > 1e-9 && self.cell_height > 2 * LINE);
-        let lines =
-            [mean].into_iter().chain(spread.map(|[low, high]| numbers::margin((high - low) / 2.0))).collect();
+        let margin = numbers::margin(summary).filter(|_| self.cell_height > 2 * LINE);
+        let lines = [mean].into_iter().chain(margin).collect();
         match self.heat.share(summary.mean) {
             _ if !self.heat.can_show(summary.mean) => (EMPTY, INK, lines),
             share => (ViridisRGB::get_color(share), if share < 0.55 { WHITE } else { INK }, lines),
