@@ -311,7 +311,7 @@ fn a_mistake_is_reported_with_its_line_before_anything_runs() {
         ("simulate", "model.rat = 1", 4, "model.rate"),
         ("simulate", "model.fit = 'missing.json'", 4, "cannot read missing.json"),
         ("simulate", "verify = true", 4, "does not model"),
-        ("simulate", "fault = 'master:crash'", 4, "master's faults"),
+        ("simulate", "fault = 'master:crash'", 4, "does not model master:crash"),
         ("sweep", "pool.mix = 'job'", 4, "only marla simulate"),
         ("simulate", "pool.mix = 'job'", 4, "no axis called job"),
         ("simulate", "pool.clients = 2", 4, "needs pool.mix"),
