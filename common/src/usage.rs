@@ -9,7 +9,7 @@ pub struct Usage {
     pub read_bytes: u64,
     /// The most resident memory that one worker process has had.
     pub worker_peak_bytes: u64,
-    /// The same for one run of a user's program, if there has been any.
+    /// The same for one run of a user's program, if any has lasted or grown enough to be measured.
     pub program_peak_bytes: Option<u64>,
 }
 

@@ -35,13 +35,18 @@ pub fn own_peak() -> Option<u64> {
     bytes_in("/proc/self/status", "VmHWM:")
 }
 
+/// Like `own_peak`, but cheap, and up to a few milliseconds old.
+pub fn recent_own_peak() -> u64 {
+    static LAST: Mutex<Option<(Instant, u64)>> = Mutex::new(None);
+    let mut last = lock(&LAST);
+    last.take_if(|(asked, _)| asked.elapsed() > PEAK_LASTS);
+    last.get_or_insert_with(|| (Instant::now(), own_peak().unwrap_or(0))).1
+}
+
 pub fn so_far() -> Usage {
-    static LAST_PEAK: Mutex<Option<(Instant, u64)>> = Mutex::new(None);
-    let mut last_peak = lock(&LAST_PEAK);
-    last_peak.take_if(|(asked, _)| asked.elapsed() > PEAK_LASTS);
     Usage {
         read_bytes: READ_BYTES.load(Relaxed),
-        worker_peak_bytes: last_peak.get_or_insert_with(|| (Instant::now(), own_peak().unwrap_or(0))).1,
+        worker_peak_bytes: recent_own_peak(),
         program_peak_bytes: Some(PROGRAM_PEAK.load(Relaxed)).filter(|&bytes| bytes > 0),
     }
 }

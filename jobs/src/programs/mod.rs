@@ -187,7 +187,7 @@ impl<'a> Run<'a> {
             unit.control,
         );
         let cost = meter.cost();
-        marla_storage::usage::note_program_peak(cost.peak_bytes);
+        marla_storage::usage::note_program_peak(meter.certain_peak());
         let explain = |status| explain(status, &log, stage, (&kills_before, cost.peak_bytes));
         let status_of = |report: &shell::PipelineFailure| ExitStatus::from_raw(report.status << 8);
         let report = log.reports.iter().find(|report| !is_success(status_of(report)));

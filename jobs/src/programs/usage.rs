@@ -10,7 +10,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use marla_common::cost::Cost;
-use marla_storage::usage::{bytes_in, own_peak};
+use marla_storage::usage::{bytes_in, own_peak, recent_own_peak};
 use rustix::process::Pid;
 
 use super::leftovers::Process;
@@ -107,6 +107,13 @@ impl Meter {
         self.reported_microseconds = microseconds(usage.ru_utime) + microseconds(usage.ru_stime);
         self.reported_peak = (usage.ru_maxrss as u64) << 10;
         Ok(ExitStatus::from_raw(status))
+    }
+
+    /// The peak as far as it is surely the program's. It is 0 for a small program that ended before its first sample.
+    pub fn certain_peak(&self) -> u64 {
+        let exceeds = |workers_own: u64| self.reported_peak > workers_own + SLACK;
+        let is_programs = exceeds(recent_own_peak()) && own_peak().is_some_and(exceeds);
+        self.sampled_peak.max(if is_programs { self.reported_peak } else { 0 })
     }
 
     pub fn cost(&self) -> Cost {
