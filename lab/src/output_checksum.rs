@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 /// Adds the names and the bytes of a file, or of all the files in a folder, to `sum`. Names count from `base`, or for
 /// files outside it from `root`.
 pub fn add_files(mut sum: u64, root: &Path, base: &Path) -> Result<u64> {
-    for entry in WalkDir::new(root).sort_by_file_name() {
+    for entry in WalkDir::new(fs::refreshed(root)).sort_by_file_name() {
         let entry = entry.map_err(std::io::Error::from).doing("read", root)?;
         let (path, kind) = (entry.path(), entry.file_type());
         let content = if kind.is_symlink() {

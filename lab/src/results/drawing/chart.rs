@@ -65,7 +65,7 @@ fn y_scale(figure: &Figure) -> Scale {
         .flatten()
         .filter(|&end| end >= floor)
         .map(|end| end.min(2.0 * values.high.max(-values.low)));
-    let scale = Scale::around(ends.chain([values.low, values.high]), is_log);
+    let scale = Scale::around(ends.chain([values.low, values.high]), is_log).not_too_narrow();
     scale.widened(if scale.low == 0.0 { 0.0 } else { 0.06 }, 0.06)
 }
 

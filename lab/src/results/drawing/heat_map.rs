@@ -14,8 +14,6 @@ use crate::results::numbers;
 const EMPTY: RGBColor = RGBColor(238, 239, 242);
 const BAR_WIDTH: i32 = 360;
 const LONGEST_LABEL: i32 = 240;
-/// The colours span at least this share of the values' size, so that noise does not look like a pattern.
-const LEAST_SPAN: f64 = 0.2;
 
 pub struct HeatMap<'a> {
     figure: &'a Figure,
@@ -27,10 +25,8 @@ pub struct HeatMap<'a> {
 
 impl<'a> HeatMap<'a> {
     pub fn new(figure: &'a Figure) -> Self {
-        let means = Scale::around(figure.summaries().map(|summary| summary.mean), figure.has_log_measure);
-        let least_span = if means.high == 0.0 { 1.0 } else { LEAST_SPAN * means.high.abs() };
-        let lacking = (least_span - (means.high - means.low)).max(0.0);
-        let heat = Scale { low: means.low - lacking / 2.0, high: means.high + lacking / 2.0, ..means };
+        let means = figure.summaries().map(|summary| summary.mean);
+        let heat = Scale::around(means, figure.has_log_measure).not_too_narrow();
         let cell_height = (320 / figure.series.len() as i32).clamp(20, 64);
         let labels =
             figure.series.iter().map(|name| wrapped(name, LONGEST_LABEL, (cell_height / LINE) as usize));

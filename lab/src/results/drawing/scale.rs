@@ -6,6 +6,7 @@ use plotters::coord::ranged1d::Ranged;
 use plotters::coord::types::RangedCoordf64;
 
 const MOST_MARKS: usize = 8;
+const LEAST_SPAN: f64 = 0.2;
 
 #[derive(Clone, Copy)]
 pub struct Scale {
@@ -32,20 +33,20 @@ impl Scale {
         if self.is_log { value.max(f64::MIN_POSITIVE).ln() } else { value }
     }
 
-    /// The value at this share of the way from the low end to the high one.
-    pub fn value_at(self, share: f64) -> f64 {
-        let [low, high] = [self.low, self.high].map(|end| self.straightened(end));
-        let straight = low + share * if high > low { high - low } else { 10.0 };
-        if self.is_log { straight.exp() } else { straight }
+    /// It then spans a good part of its values' size, so that noise does not look like a pattern.
+    pub fn not_too_narrow(self) -> Self {
+        let lacking = (LEAST_SPAN * self.high.abs() - (self.high - self.low)).max(0.0);
+        let (low, high) = (self.low - lacking / 2.0, self.high + lacking / 2.0);
+        Self { low, high: if low < high { high } else { low + 1.0 }, ..self }
     }
 
     /// With these shares of its length added at the two ends.
     pub fn widened(self, below: f64, above: f64) -> Self {
-        Self {
-            low: self.value_at(-below),
-            high: self.value_at(1.0 + above - f64::from(self.low == self.high)),
-            ..self
-        }
+        let scale = if self.low < self.high { self } else { self.not_too_narrow() };
+        let [low, high] = [scale.low, scale.high].map(|end| self.straightened(end));
+        let ends = [low - below * (high - low), high + above * (high - low)];
+        let [low, high] = ends.map(|end| if self.is_log { end.exp() } else { end });
+        Self { low, high, ..self }
     }
 
     /// From 0 at the low end to 1 at the high one. Values beyond an end are put there.
