@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
+use crate::commands::chaos::ChaosArgs;
 use crate::commands::doctor::DoctorArgs;
 use crate::commands::generate::Generator;
 use crate::commands::inspect::InspectCommand;
@@ -79,6 +80,10 @@ pub enum Command {
     Inspect(InspectCommand),
     #[command(flatten)]
     Lab(LabCommand),
+    /// Search for a fault that changes a job's output or fails it; the job's own outputs are not written
+    #[command(after_help = "Example:\n  marla chaos --runs 1 each list.txt -- sha256sum {}\n\n\
+        Exit status: 0 nothing was found; 1 the last line is a command that shows what was; 2 the job does not run at all")]
+    Chaos(ChaosArgs),
     /// Try a folder and the nodes as a job would, and name each problem with its fix
     #[command(after_help = "Example:\n  marla doctor . --hosts 'node[01-04]'")]
     Doctor(DoctorArgs),

@@ -17,7 +17,8 @@ pub fn by_interrupt() -> ! {
 }
 
 pub struct Failure {
-    error: Error,
+    /// `None` if the command has already said all that there is to say.
+    error: Option<Error>,
     status: u8,
     label: String,
 }
@@ -34,7 +35,7 @@ impl Failure {
             ErrorKind::Stopped => Self::RESUMABLE,
             _ => otherwise,
         };
-        Self { error, status, label: String::new() }
+        Self { error: Some(error), status, label: String::new() }
     }
 
     pub fn before_start(error: Error) -> Self {
@@ -45,14 +46,21 @@ impl Failure {
         Self::new(error, Self::FAILED)
     }
 
+    /// For a command whose own last words must stay the last.
+    pub fn already_explained() -> Self {
+        Self { error: None, status: Self::FAILED, label: String::new() }
+    }
+
     /// Puts `label` in front of each line.
     pub fn labelled(self, label: String) -> Self {
         Self { label, ..self }
     }
 
     pub fn report(self) -> ExitCode {
-        console::say(&format!("{}error: {}", self.label, self.error.message));
-        self.error.hint.inspect(|hint| console::say(&format!("{}hint: {hint}", self.label)));
+        if let Some(Error { message, hint, .. }) = self.error {
+            console::say(&format!("{}error: {message}", self.label));
+            hint.inspect(|hint| console::say(&format!("{}hint: {hint}", self.label)));
+        }
         if self.status == Self::INTERRUPTED {
             by_interrupt();
         }

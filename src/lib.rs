@@ -68,6 +68,7 @@ fn execute(command: Command) -> std::result::Result<(), Failure> {
         Command::Worker(arguments) => commands::worker::run(arguments),
         Command::Pool(arguments) => commands::pool::run(*arguments),
         Command::Agent(arguments) => commands::pool::agent::run(arguments),
+        Command::Chaos(arguments) => commands::chaos::run(arguments),
         Command::Doctor(arguments) => commands::doctor::run(arguments),
         Command::Completions { shell } => commands::manual::completions(shell).map_err(Failure::after_start),
         Command::Man { dir } => commands::manual::man(dir.as_deref()).map_err(Failure::after_start),

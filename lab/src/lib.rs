@@ -1,4 +1,4 @@
-//! Experiments on marla itself: sweeps over settings, the simulator, plans for a cluster, and plots.
+//! Experiments on marla and its jobs: sweeps over settings, the simulator, plans for a cluster, plots, and chaos.
 //!
 //! It must never run a job's code, make a scheduling decision or print. A real run is a child `marla run`, and a
 //! simulated one drives the real scheduler. Internal to marla: any release may change it.
@@ -7,6 +7,7 @@
 //! through `mixes` if it shares a pool with others. A sweep takes the `measures` from each report, and `results` stores
 //! and draws them.
 
+pub mod chaos;
 mod child;
 pub mod cluster_file;
 pub mod experiment;

@@ -1,6 +1,7 @@
 //! One file for each command.
 
 pub mod arrays;
+pub mod chaos;
 pub mod demo;
 pub mod doctor;
 mod dry_run;

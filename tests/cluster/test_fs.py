@@ -163,14 +163,11 @@ def test_a_server_that_pauses_for_longer_than_a_lease_costs_nothing(shared, loca
     assert rig.strikes(report) == 0 and {attempt["outcome"] for attempt in report["attempts"]} == {"done"}
 
 
-def test_chaos(hosts):
-    shutil.copy(HERE.parent / "chaos.py", rig.HOME)
-    folder = rig.Folder(SHARED / "chaos")
-    script = f'/usr/bin/python3 {rig.HOME}/chaos.py --marla "{rig.MARLA}" --runs 6 --hosts h[1-3] --folder .'
-    said = folder.start(script).exits(patience=240)
+@pytest.mark.parametrize("job", ["stacks", "shuffle"])
+def test_chaos(shared, job):
+    said = shared.start(f"marla chaos --runs 3 --seed {len(job)} {JOBS[job]} --hosts h[1-3]").exits(patience=240)
     print(said)
-    assert "6 passed, 0 failed" in said
-    rig.assert_nothing_is_left()
+    assert "nothing found" in said and not list(shared.path.glob(".marla*"))
 
 
 @pytest.fixture

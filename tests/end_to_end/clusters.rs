@@ -3,7 +3,7 @@
 use crate::sandbox::{MULTIPLY, Running, Sandbox, Signal, node, strikes, wait_until};
 
 /// `--ssh` may name any command. This one runs a host's script here, unless the host is called `down`.
-const NEARBY: &str = r#"--listen 127.0.0.1 --ssh 'sh -c "test $0 != down || exit 255; exec $1"'"#;
+pub const NEARBY: &str = r#"--listen 127.0.0.1 --ssh 'sh -c "test $0 != down || exit 255; exec $1"'"#;
 const CONTACT: &str = ".marla/C.npy/contact.json";
 
 fn idle_master(sandbox: &Sandbox) -> Running {

@@ -128,7 +128,7 @@ fn the_manual_lists_every_command_and_run_option() {
 }
 
 /// The files that the examples name.
-const INPUTS: &str = "
+pub const INPUTS: &str = "
     marla gen matrices --count 100 -o A.npy; cp A.npy B.npy; marla run matmul A.npy B.npy -o C.npy
     for kind in text movies edges keys; do marla gen $kind --bytes 50kB -o $kind.txt; done
     marla gen records --count 100 -o records.txt; mkdir books; cp text.txt books; ls *.npy > list.txt

@@ -1,5 +1,10 @@
 //! Workers that fail, die, stall and lie.
 
+use std::time::Duration;
+
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
 use crate::sandbox::{MULTIPLY, Sandbox, Signal, attempts, node, signal, strikes};
 
 #[test]
@@ -177,6 +182,32 @@ fn a_worker_that_gets_sigterm_leaves_without_a_strike() {
     let report = sandbox.json("r.json");
     assert_eq!((strikes(&report), attempts(&report, "outcome", "lost").len()), (vec![0, 0], 0));
     sandbox.holds("C.npy", clean);
+}
+
+/// `marla chaos` cannot do this. Its faults strike between two requests, and a real signal at any instruction.
+#[test]
+fn signals_at_seeded_moments_leave_the_bytes_alone() {
+    let (sandbox, clean) = Sandbox::with_matrices(600);
+    sandbox.slow_cluster(3, "1500kB");
+    let (command, mut random) =
+        (format!("{MULTIPLY} --cluster slow.toml --lease 0.5s"), ChaCha8Rng::seed_from_u64(0));
+    for which in [Signal::STOP, Signal::KILL, Signal::TERM] {
+        let master = sandbox.start(&command);
+        for _ in 0..4 {
+            std::thread::sleep(Duration::from_millis(random.random_range(20..250)));
+            let processes = sandbox.processes();
+            let victim = processes.get(random.random_range(0..4) % processes.len().max(1));
+            victim.inspect(|(victim, _)| signal(*victim, which));
+            if which == Signal::STOP {
+                std::thread::sleep(Duration::from_millis(random.random_range(100..800)));
+                victim.inspect(|(victim, _)| signal(*victim, Signal::CONT));
+            }
+        }
+        master.wait();
+        sandbox.ok(&command);
+        sandbox.holds("C.npy", &clean);
+        sandbox.shell("rm -r C.npy .marla/C.npy");
+    }
 }
 
 #[test]

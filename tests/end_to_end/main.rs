@@ -1,6 +1,7 @@
 //! The built binary, with real processes, sockets and signals.
 
 mod blame;
+mod chaos;
 mod clusters;
 mod config;
 mod defaults;

@@ -57,6 +57,11 @@ pub fn read_piped(path: &Path, name: &str, limit: Limit) -> Result<Vec<u8>> {
     limit.text_of(source, name.as_ref())
 }
 
+/// The same for a list or a table, for a command that must hand it to several jobs.
+pub fn read_piped_items(path: &Path) -> Result<Vec<u8>> {
+    read_piped(path, PIPED, LIMIT)
+}
+
 fn no_argument(text: &[u8], item: Range<usize>, ending: Ending, name: &str) -> Error {
     let (noun, end) = if ending == Ending::Line { ("line", b'\n') } else { ("item", 0) };
     let number = memchr::memchr_iter(end, &text[..item.start]).count() + 1;

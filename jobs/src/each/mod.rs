@@ -19,7 +19,7 @@ mod word;
 
 pub use grid::Grid;
 pub use kind::Each;
-pub use list::Ending;
+pub use list::{Ending, is_piped, read_piped_items};
 pub use plan::{add_all_named, check_command, prepare};
 pub use source::{Rows, Source};
 pub use template::Template;

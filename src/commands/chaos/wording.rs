@@ -1,0 +1,111 @@
+//! What `marla chaos` prints: the table of its runs, and then its verdict.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use marla_common::Result;
+use marla_common::fault::FaultKind;
+use marla_common::text::{counted, time};
+use marla_lab::chaos::{Defect, Finding, Tried, Verdict};
+use marla_storage::system::{in_path, own_program};
+
+use super::arguments::quoted;
+use super::job::Job;
+
+fn row([run, result, masters, time, faults]: [&str; 5]) -> String {
+    format!("{run:>3}  {result:<9}  {masters:>7}  {time:>11}  {faults}")
+}
+
+/// The run's row, after the heading if it is the first.
+pub fn rows(tried: &Tried) -> Vec<String> {
+    let result = match tried.verdict {
+        Verdict::Same if tried.number == 1 => "reference",
+        Verdict::Same => "same",
+        Verdict::TooHarsh => "too harsh",
+        Verdict::Shows(Defect::Differs(_)) => "DIFFERS",
+        Verdict::Shows(Defect::Fails(_)) => "FAILS",
+        Verdict::Shows(Defect::Hangs(_)) => "HANGS",
+    };
+    let faults = tried.schedule.faults().iter().zip(&tried.fired);
+    let faults = Vec::from_iter(faults.map(|(fault, fired)| format!("{} ({fired})", fault.written)));
+    let faults = if faults.is_empty() { "none".into() } else { faults.join(", ") };
+    let heading = row(["run", "result", "masters", "time", "faults (times fired)"]);
+    let own =
+        row([&tried.number.to_string(), result, &tried.masters.to_string(), &time(tried.time), &faults]);
+    (tried.number == 1).then_some(heading).into_iter().chain([own]).collect()
+}
+
+pub fn pass(runs: u32, too_harsh: u32) -> String {
+    let passed = counted((runs - too_harsh).into(), "schedule");
+    let rest = format!("; {too_harsh} more used up a unit's attempts or the nodes, as they would in any job");
+    format!(
+        "\nnothing found: the output was the same under {passed} of faults{}",
+        if too_harsh > 0 { &rest } else { "" }
+    )
+}
+
+/// What kind of defect it is, and where to look for its cause.
+fn diagnosis(Finding { defect, tried, .. }: &Finding) -> (String, &'static str) {
+    const LEFTOVERS: &str =
+        "look for something that a run leaves behind, such as a file that it makes or appends to";
+    let is_clean = tried.schedule.faults().is_empty();
+    match defect {
+        Defect::Differs(place) if is_clean => (
+            format!("the output differs between two clean runs: {place}"),
+            "no fault is needed; look for the time, unseeded chance, the node's name, or a file that runs share",
+        ),
+        Defect::Differs(place) if tried.has_retried => (
+            format!("the output differs only when work is retried: {place}"),
+            "look for MARLA_ATTEMPT, or for something that a run leaves behind and its retry then finds",
+        ),
+        Defect::Differs(place) => (
+            format!("the output differs under faults, although nothing was retried: {place}"),
+            "look for something that depends on which node runs a unit, or on when",
+        ),
+        Defect::Fails(error) if is_clean => {
+            (format!("the job succeeded once, and fails without any fault: {error}"), LEFTOVERS)
+        }
+        Defect::Fails(error) => (format!("the job fails only under faults: {error}"), LEFTOVERS),
+        Defect::Hangs(limit) => (
+            format!(
+                "the job hangs {}: it had not ended after {}",
+                if is_clean { "without any fault" } else { "under faults" },
+                time(*limit)
+            ),
+            "look for a lock that an earlier run still holds; if the job is merely slow, raise --patience",
+        ),
+    }
+}
+
+/// This program, as the user's shell will find it.
+fn program() -> Result<OsString> {
+    let (own, typed) = (own_program()?, std::env::args_os().next().unwrap_or_default());
+    let is_own = |name: &_| in_path(name).and_then(|found| found.canonicalize().ok()).as_ref() == Some(&own);
+    Ok(Path::new(&typed).file_name().filter(|name| is_own(name)).unwrap_or(&typed).to_owned())
+}
+
+/// It ends with the command, on a line of its own.
+pub fn finding(finding: &Finding, job: &Job) -> Result<String> {
+    let Finding { tried: Tried { schedule, masters, .. }, showings, runs, clean, .. } = finding;
+    let (found, advice) = diagnosis(finding);
+    let words = [vec![program()?], job.to_repeat(schedule, clean)?].concat();
+    let command = Vec::from_iter(words.iter().map(|word| quoted(word))).join(" ");
+    let mut lead = match schedule.faults().len() {
+        0 => "to see that again, run this command twice".into(),
+        count => format!(
+            "the smallest schedule has {}, and showed that in {showings} of {runs} runs",
+            counted(count as u64, "fault")
+        ),
+    };
+    if job.piped_items().is_some() {
+        lead += "; pipe the same items into it";
+    }
+    let repeats = if schedule.has_of_master(FaultKind::Hang) {
+        lead += "; when its master has stopped, run it again beside that one";
+        1
+    } else {
+        lead += if *masters > 1 { "; a fault ends the first run, which is then resumed" } else { "" };
+        *masters as usize
+    };
+    Ok(format!("\nfound: {found}\nhint: {advice}\n{lead}:\n{}", vec![command; repeats].join(" || ")))
+}
