@@ -93,7 +93,11 @@ impl State {
         });
         let name = hello.name.clone();
         let session = self.roster.connect(node, hello, slots, gpu_shares.clone(), news);
-        self.no_longer_starting(&name);
+        // With faults the job waits until the worker has also asked for a task. Otherwise the others might finish a
+        // short job before that, and whether a fault fires would be a matter of luck.
+        if options.faults.is_empty() {
+            self.no_longer_starting(&name);
+        }
         self.wake_driver();
         // Under --sync no finished unit waits, and a fault that is set at a share of the job must hear of each in time.
         let gathers =
@@ -173,6 +177,10 @@ impl State {
             self.update_timesheet(node, |sheet, now| sheet.add_totals(node, now, core_time, usage));
             self.log_heard(node, &status);
             self.feed_from(Some(node), Event::Heard { node, status });
+            if !self.planner.job.options.faults.is_empty() {
+                let name = self.name(node).to_owned();
+                self.no_longer_starting(&name);
+            }
         }
         let may_hold =
             is_idle && !loses && !self.is_closing && self.carries_values() && self.roster.is_current(session);

@@ -78,7 +78,7 @@ fn every_built_in_job_passes() {
 fn a_program_that_prints_its_attempt_differs_only_when_retried_and_the_printed_command_shows_it() {
     let sandbox = Sandbox::new();
     sandbox.write("it's a list", "{a,b}\n$HOME\nc\nd\n");
-    for (seed, workers) in [(0, String::new()), (1, format!("--hosts n1,ada@gpu-2,down {NEARBY}"))] {
+    for (seed, workers) in [(0, String::new()), (1, format!("--hosts n1,ada@gpu-2 {NEARBY}"))] {
         let job =
             format!("each \"it's a list\" {workers} -- sh -c 'true\necho $MARLA_ATTEMPT \"$1\"' _ {{}}");
         let ended = sandbox.run(&format!("chaos --seed {seed} {job}"));
@@ -107,7 +107,7 @@ fn a_program_that_fails_or_hangs_on_a_retry_is_found_and_injected_failures_alone
     let sandbox = Sandbox::new();
     let each = |options: &str, on_retry: &str| {
         sandbox.run(&format!(
-            "chaos --runs 1 {options} --grid n=1..3 -- sh -c '[ $MARLA_ATTEMPT = 1 ] || {on_retry}'"
+            "chaos --runs 1 {options} --grid n=1..9 -- sh -c '[ $MARLA_ATTEMPT = 1 ] || {on_retry}'"
         ))
     };
     let command = finds(each("each --attempts 2", "exit 3"), "the job fails only under faults");
@@ -115,7 +115,7 @@ fn a_program_that_fails_or_hangs_on_a_retry_is_found_and_injected_failures_alone
     assert!(passes(each("each --attempts 1", "true")).contains("too harsh"));
 
     // Shrinking would wait for the limit again and again, so the search is stopped once it has seen the hang.
-    let hangs = "chaos --patience 3s each --grid n=1..3 -- sh -c '[ $MARLA_ATTEMPT = 1 ] || sleep 600'";
+    let hangs = "chaos --patience 3s each --grid n=1..9 -- sh -c '[ $MARLA_ATTEMPT = 1 ] || sleep 600'";
     let before = names_in(&sandbox);
     let chaos = sandbox.start(hangs);
     chaos.wait_to_print("HANGS");
