@@ -1,6 +1,7 @@
 """How long a large saved page takes to open. As a script, it remakes docs/pictures/page.png."""
 
 import json
+import os
 import random
 import shutil
 import statistics
@@ -85,15 +86,19 @@ def opening() -> None:
 
 def picture() -> None:
     """A real job on emulated nodes: one is slow, one fails, and one crashes."""
-    Path("nodes.toml").write_text("rate = '3MB'\n[[nodes]]\nname = 'node'\ncount = 8\ncores = 2\n")
-    for seed, name in enumerate(["A.npy", "B.npy"]):
-        run([MARLA, "gen", "matrices", "--count", "60000", "--seed", str(seed), "-o", name])
-    faults = [f"--fault={fault}" for fault in ("node2:slow=5@1s", "node4:fail@65%", "node6:crash@80%")]
-    run([MARLA, "run", "matmul", "A.npy", "B.npy", "-o", "C.npy", "--cluster", "nodes.toml", *faults])
-    run([MARLA, "report", "C.npy", "--html", "page.html"])
+    # The page shows the command as it was typed.
+    os.environ["PATH"] = f"{Path(MARLA).parent}{os.pathsep}{os.environ['PATH']}"
+    Path("nodes.toml").write_text("rate = '40kB'\n[[nodes]]\nname = 'node'\ncount = 6\ncores = 2\n")
+    run(["marla", "gen", "text", "--bytes", "4MB", "-o", "books"])
+    job = "marla run word-count books -o counts --cluster nodes.toml --chunk-size 16kB --reducers 96"
+    faults = "--fault node1:slow=5 --fault node3:fail@30% --fault node4:crash@60%"
+    run(f"{job} {faults}".split())
+    run(["marla", "report", "counts", "--html", "page.html"])
     with sync_playwright() as playwright, launch(playwright) as browser:
-        tab = browser.new_page(viewport={"width": 1100, "height": 1200}, color_scheme="light")
+        tab = browser.new_page(viewport={"width": 1100, "height": 1400}, color_scheme="light")
         tab.goto(Path("page.html").resolve().as_uri())
+        if not all(node in tab.inner_text("#causes") for node in ("node1", "node3", "node4")):
+            sys.exit(f"the diagnosis does not name all three nodes: {tab.inner_text('#causes')}")
         bottom = tab.evaluate("document.querySelectorAll('.pair')[1].getBoundingClientRect().bottom")
         clip: Any = {"x": 0, "y": 0, "width": 1100, "height": bottom + 11}
         tab.screenshot(path=HERE.parent / "docs" / "pictures" / "page.png", clip=clip)

@@ -34,9 +34,22 @@ pub fn state(report: &Report) -> Vec<String> {
 pub fn stage(stage: &StageReport) -> String {
     let done =
         format!("{}: {} of {}", stage.name, grouped(stage.finished_units), counted(stage.units, "unit"));
-    let failed = (stage.failed_units > 0).then(|| format!("{} failed", grouped(stage.failed_units)));
     let left = stage.seconds_left.map(|left| format!("{} left", seconds(left)));
-    [done].into_iter().chain(failed).chain(signs_of_work(stage)).chain(left).collect::<Vec<_>>().join(", ")
+    [done]
+        .into_iter()
+        .chain(setbacks(stage))
+        .chain(signs_of_work(stage))
+        .chain(left)
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+fn setbacks(stage: &StageReport) -> impl Iterator<Item = String> {
+    let counts = [(stage.redoing_units, "to be redone"), (stage.failed_units, "failed")];
+    counts
+        .into_iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{} {what}", grouped(count)))
 }
 
 /// What shows that a stage is at work although no unit has finished lately.
@@ -48,7 +61,8 @@ fn signs_of_work(stage: &StageReport) -> Option<String> {
 
 /// One line on a running stage. The time left is the whole job's, where that can be told.
 pub fn progress(Progress { stage, seconds: now, seconds_left, workers }: &Progress) -> String {
-    let mut parts = vec![format!("{}%", stage.finished_units * 100 / stage.units.max(1))];
+    let mut parts = vec![format!("{}%", stage.reached_units() * 100 / stage.units.max(1))];
+    parts.extend(setbacks(stage));
     let done = stage.finished_units.saturating_sub(stage.reused_units);
     if let Some(start) = stage.start.filter(|_| done > 0) {
         let rate = done as f64 / (now - start).max(1e-3);

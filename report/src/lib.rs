@@ -141,6 +141,13 @@ pub struct StageReport {
     pub sized_by: SizedBy,
 }
 
+impl StageReport {
+    /// What a bar of progress shows, which never goes back.
+    pub fn reached_units(&self) -> u64 {
+        self.finished_units + self.redoing_units
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeReport {
     pub name: String,
@@ -164,10 +171,13 @@ pub struct NodeReport {
     pub placement: Option<PlacementReport>,
 }
 
-/// Names are sorted by their stem and then their length, so that w2 comes before w10.
+/// The numbers in names are sorted by their length first, so that w2.site comes before w10.site.
 fn sort_nodes(nodes: &mut [NodeReport]) {
-    let order = |name: &str| (name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(), name.len());
-    nodes.sort_by_cached_key(|node| (order(&node.name), node.name.clone()));
+    let order = |part: &[u8]| (if part[0].is_ascii_digit() { part.len() } else { usize::MAX }, part.to_vec());
+    nodes.sort_by_cached_key(|node| {
+        let parts = node.name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+        Vec::from_iter(parts.map(order))
+    });
 }
 
 /// A node's units, counted by where the placement lists their blocks, and the bytes that it really read. Each share of

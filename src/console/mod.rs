@@ -84,11 +84,11 @@ impl Console {
             if let Some(progress) = master.progress() {
                 let (line, Progress { stage, seconds, .. }) = (summary::progress(&progress), progress);
                 if self.is_for_caller {
-                    self.say(&format!("progress: {} {} {}", stage.finished_units, stage.units, stage.name));
+                    self.say(&format!("progress: {} {} {}", stage.reached_units(), stage.units, stage.name));
                 } else if let Some(screen) = screen {
                     screen.show(Some(Bar {
+                        finished: stage.reached_units(),
                         stage: stage.name,
-                        finished: stage.finished_units,
                         units: stage.units,
                         line,
                     }));
@@ -119,7 +119,7 @@ impl Milestones {
 
     pub fn is_due(&mut self, stage: &StageReport, seconds: f64) -> bool {
         let (name, tenths, then) = &self.last;
-        let reached = stage.finished_units * 10 / stage.units.max(1);
+        let reached = stage.reached_units() * 10 / stage.units.max(1);
         let is_news = *name != stage.name || *tenths != reached;
         let is_due = seconds - then >= if is_news { Self::LEAST_SECONDS } else { Self::MOST_SECONDS };
         if is_due {

@@ -50,6 +50,8 @@ def test_a_snapshot_a_new_master_on_the_same_port_and_a_stall_are_each_told_from
             second.send_signal(signal.SIGCONT)
             expect(page.locator("#status")).to_have_text("succeeded")
             expect(page.locator("#notice")).to_be_hidden()
+            expect(page.locator("#runs td:first-child")).to_have_text(["1 cancelled", "2 finished"])
+            assert all("run 1" in words_on(page, chart) for chart in ("timeline", "throughput", "ranks"))
 
 
 def test_each_state_of_a_worker_has_the_words_that_marla_status_has(browser):
@@ -69,7 +71,7 @@ def test_each_state_of_a_worker_has_the_words_that_marla_status_has(browser):
             expect(page.locator("#nodes")).to_contain_text(re.compile(f"{name} {words}"))
             assert re.search(f"^ {name} .* {words}", marla("status", "out").stdout, re.MULTILINE)
 
-        expect(page.locator("#stages")).to_contain_text("29 of 30 units, 1 running")
+        expect(page.locator("#stages")).to_contain_text("29 of 30 units1 running")
         (busy,) = (path.name[3:] for path in wait_until("the last item", lambda: list(Path().glob("on-*"))))
         (idle,) = {"a", "b"} - {busy}
         for name, words in [("bad", "blacklisted"), (busy, "working"), (idle, "idle")]:
@@ -97,10 +99,10 @@ def test_all_stages_are_shown_from_the_start_with_the_work_in_them_and_are_marke
         opened(browser, page_address()) as page,
     ):
         stages = page.locator("#stages")
-        expect(stages).to_have_text(re.compile("map0 of 4 units, . running.*reducenot startedassemblenot started"))
+        expect(stages).to_have_text(re.compile("map0 of 4 units. running.*reducenot startedassemblenot started"))
         assert "reduce: not started\nassemble: not started" in marla("status", "out").stdout
         Path("map").touch()
-        working = r"0 of 3 units, \d running, .*B read and written"
+        working = r"0 of 3 units(, )?\d running, .*B read and written"
         expect(stages).to_contain_text(re.compile(f"reduce{working}assemblenot started"))
         expect(page.locator("#figures")).to_contain_text(re.compile(r"left\d"))
         assert re.search(f"^stream: running, .* left .*reduce: {working}", marla("status", "out").stdout, re.DOTALL)

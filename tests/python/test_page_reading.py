@@ -18,9 +18,9 @@ def test_one_slow_node_of_sixty_with_long_names_is_found_by_eye_by_filter_by_fin
     Path("nodes.toml").write_text(
         "rate = '1MB'\n" + "".join(f"[[nodes]]\nname = '{host(number)}'\ncores = 1\n" for number in range(60))
     )
-    Path("list").write_text("0.5\n" * 180)
+    Path("list").write_text("0.25\n" * 180)
     # Equal tasks give the slow node enough units to be judged by, however loaded the machine is.
-    options = f"--cluster nodes.toml --policy static --fault {host(53)}:slow=4"
+    options = f"--cluster nodes.toml --min-nodes 60 --policy static --fault {host(53)}:slow=4"
     marla("run", "each", "list", "-o", "out", *options.split(), "--", "sleep", "{}")
     with opened_saved(browser) as page:
         rows = page.locator("#nodes tr")
@@ -31,18 +31,19 @@ def test_one_slow_node_of_sixty_with_long_names_is_found_by_eye_by_filter_by_fin
         expect(rows).to_have_count(1 + 50)
         page.get_by_role("button", name="Show all 60").press("Enter")
         expect(rows).to_have_count(1 + 60)
+        expect(page.locator("#rank-legend")).to_contain_text("…w53…")
         for typed, count in [("W53", 1), ("w[50-59]", 10), ("w[1-3,7], W53", 5), ("w[0-4000000000]", 60), ("(w[", 0)]:
             page.locator("#filter").fill(typed)
             expect(page.locator("#matches")).to_have_text(f"{count} of 60 nodes" if count else "No node matches")
             expect(rows).to_have_count(1 + count)
-        page.locator("#filter").fill("w[50-59]")
-        for key, number in [("Tab", 50), ("ArrowDown", 51), ("ArrowDown", 52), ("ArrowUp", 51), ("Home", 51)]:
+        page.locator("#filter").fill("w[8-12]")
+        for key, number in [("Tab", 8), ("ArrowDown", 9), ("ArrowDown", 10), ("ArrowUp", 9), ("Home", 9)]:
             page.keyboard.press(key)
             expect(page.locator("#tip")).to_contain_text(re.compile(rf"task \d+ on {host(number)}"))
         page.keyboard.press("Escape")
         expect(page.locator("#tip")).to_be_hidden()
     with opened_saved(browser, **PHONE) as page:
-        page.locator("#timeline").tap(position={"x": 150, "y": 15 + 16 * ("map" in words_on(page, "timeline"))})
+        page.locator("#timeline").tap(position={"x": 180, "y": 15})
         expect(page.locator("#tip")).to_contain_text(host(53))
         for mark in (page.locator("#tip"), page.locator("#nodes .faint").first):
             box = mark.bounding_box()
@@ -55,7 +56,7 @@ def test_failed_items_are_listed_once_each_by_name_and_all_can_be_reached(browse
     program = 'echo "no data for $0" >&2; exit 3'
     marla("run", "each", "list", "-o", "out", "--keep-going", "--attempts", "2", "--", "sh", "-c", program, status=1)
     with opened_saved(browser) as page:
-        expect(page.locator("#stages")).to_contain_text("0 of 70 units, 70 failed")
+        expect(page.locator("#stages")).to_contain_text("0 of 70 units70 failed")
         page.get_by_role("button", name="Show all 70").first.click()
         entries = page.locator("#failed-units .entry").all_inner_texts()
         assert len(entries) == 70

@@ -1,5 +1,6 @@
 // Throughput and ranks over time.
 
+import { oddColour, oddFirst } from "./nodes.js";
 import { Plot, roundUp } from "./plot.js";
 import { fill, grouped, legendItem, make, size } from "./text.js";
 
@@ -49,18 +50,24 @@ export function drawThroughput({ throughput, stages, status }, axis) {
 export function drawRanks(axis, nodes, label) {
   const plot = new Plot("ranks", axis, { ...CHART, left: 28 });
   for (const rank of [0, MIDDLE_RANK, TOP_RANK]) plot.level(rank / TOP_RANK, rank);
-  const areFew = nodes.length <= NODE_COLOURS.length;
-  plot.pen.globalAlpha = areFew ? 1 : Math.max(0.05, 4 / nodes.length);
-  nodes.forEach((node, place) => {
-    // Equal ranks lie side by side, so that none is hidden.
-    const shift = areFew ? (place - (nodes.length - 1) / 2) / 4 : 0;
+  const draw = (node, shift, colour, width) => {
+    const ranks = [[0, MIDDLE_RANK], ...node.rank_history];
     plot.steps(
-      [[0, MIDDLE_RANK], ...node.rank_history].map(([at, rank]) => [at, (rank + shift) / TOP_RANK]),
+      ranks.map(([at, rank]) => [at, (rank + shift) / TOP_RANK]),
       axis.seconds,
     );
-    plot.stroke(areFew ? NODE_COLOURS[place] : "blue", areFew ? 2 : 1);
-  });
+    plot.stroke(colour, width);
+  };
+  // Of many nodes, only the odd ones get a colour and a name.
+  const areFew = nodes.length <= NODE_COLOURS.length;
+  const colours = areFew ? NODE_COLOURS : NODE_COLOURS.slice(1);
+  const named = areFew ? nodes : oddFirst(nodes.filter(oddColour)).slice(0, colours.length);
+  plot.pen.globalAlpha = Math.max(0.05, 4 / nodes.length);
+  for (const node of nodes.filter((node) => !named.includes(node))) draw(node, 0, NODE_COLOURS[0], 1);
+  plot.pen.globalAlpha = 1;
+  // Equal ranks lie side by side, so that none is hidden.
+  for (const [place, node] of named.entries()) draw(node, (place - (named.length - 1) / 2) / 4, colours[place], 2);
   plot.drawMarks();
-  const named = areFew ? nodes.map((node, place) => legendItem(NODE_COLOURS[place], label(node.name))) : [];
-  fill("rank-legend", ...named, make("li", "", "16 is the mean speed, and 4 more is twice as fast"));
+  const legend = named.map((node, place) => legendItem(colours[place], label(node.name)));
+  fill("rank-legend", ...legend, make("li", "", "16 is the mean speed, and 4 more is twice as fast"));
 }

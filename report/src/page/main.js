@@ -5,7 +5,7 @@ import { follow } from "./follow.js";
 import { showAlerts, showLists } from "./lists.js";
 import { filtered, labeller } from "./nodes.js";
 import { timeAxis } from "./plot.js";
-import { showDiagnosis, showHeader, showProgress, showStatus } from "./sections.js";
+import { showDiagnosis, showHeader, showOddNodes, showProgress, showStatus } from "./sections.js";
 import { byId, counted, date, fill, grouped } from "./text.js";
 import { drawTimeline } from "./timeline.js";
 
@@ -21,6 +21,7 @@ function show() {
   fill("matches", nodes === report.nodes ? "" : nodes.length > 0 ? count : "No node matches");
   showHeader(report, trouble ? status : null);
   showProgress(report, !trouble);
+  showOddNodes(report);
   showAlerts(report);
   showDiagnosis(report);
   showLists(report, nodes);

@@ -4,7 +4,11 @@ import { byId, time } from "./text.js";
 
 const AXIS_HEIGHT = 22;
 const MARK_HEIGHT = 16;
+const FONT = "12px system-ui, sans-serif";
 const ROUND_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200];
+
+const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: FONT });
+export const textWidth = (text) => ruler.measureText(text).width;
 
 /** The least of 1, 2 or 5 times a power of ten that is not below `least`. */
 export function roundUp(least) {
@@ -45,7 +49,7 @@ export class Plot {
     canvas.height = canvas.clientHeight * devicePixelRatio;
     this.pen = canvas.getContext("2d");
     this.pen.scale(devicePixelRatio, devicePixelRatio);
-    this.pen.font = "12px system-ui, sans-serif";
+    this.pen.font = FONT;
     this.pen.textBaseline = "middle";
     this.style = getComputedStyle(canvas);
     this.seconds = Math.max(seconds, 0.01);
@@ -91,7 +95,7 @@ export class Plot {
       const labelY = this.top - MARK_HEIGHT * (row + 0.5) - 4;
       let [lastLine, taken] = [this.left, 0];
       for (const { name, start } of marks) {
-        const [x, width] = [Math.round(this.x(start)), this.pen.measureText(name).width];
+        const [x, width] = [Math.round(this.x(start)), textWidth(name)];
         if (x - lastLine >= 3) {
           this.pen.setLineDash(isDashed ? [3, 3] : []);
           this.pen.beginPath();

@@ -48,14 +48,13 @@ function stageRow(stage) {
     ["sky", redoing_units > 0 ? 0 : running_work / units],
   ];
   const words = [
-    `${grouped(finished_units)} of ${counted(units, "unit")}`,
     redoing_units > 0 && `${grouped(redoing_units)} to be redone`,
     failed_units > 0 && `${grouped(failed_units)} failed`,
     running_units > 0 && `${grouped(running_units)} running`,
     running_units > 0 && moved_bytes > 0 && `${size(moved_bytes)} read and written`,
   ];
   const bar = parts.filter(([, share]) => share > 0).map(([colour, share]) => coloured("", colour, share));
-  return [name, bar, words.filter(Boolean).join(", ")];
+  return [name, bar, `${grouped(finished_units)} of ${counted(units, "unit")}`, words.filter(Boolean).join(", ")];
 }
 
 /** The time left is shown only if the report `isCurrent`. */
@@ -79,20 +78,23 @@ export function showProgress({ status, seconds, seconds_left, stages, coming_sta
   ];
   fill("figures", ...figures.map(([name, value]) => make("div", "", make("dt", "", name), make("dd", "", value))));
   const rows = [...stages.map(stageRow), ...coming_stages.map(({ name }) => [name, [], "not started"])];
-  const cells = ([name, bar, words]) => [
+  const cells = ([name, bar, count, activity]) => [
     make("span", "", name),
     make("div", "bar", ...bar),
-    make("span", "faint", words),
+    make("span", "faint", count),
+    ...(activity ? [make("span", "faint activity", activity)] : []),
   ];
   fill("stages", ...rows.flatMap(cells));
+}
 
+export function showOddNodes({ status, nodes }) {
   const odd = oddFirst(nodes.filter(oddColour));
   const named = odd.slice(0, ODD_NODES_NAMED).map((node) => {
     const remarks = node.remarks.join(", ") || counted(node.strike_causes.length, "strike");
     return make("li", "", coloured("swatch", oddColour(node)), make("b", "", node.name), ` ${remarks}`);
   });
   const more = odd.length > named.length ? [make("li", "faint", `and ${grouped(odd.length - named.length)} more`)] : [];
-  const isDeserted = status === "running" && working.length === 0;
+  const isDeserted = status === "running" && !nodes.some((node) => node.connected);
   const deserted = isDeserted ? [make("li", "", "No worker is connected; marla worker JOB adds one.")] : [];
   fill("odd-nodes", ...deserted, ...named, ...more);
 }
@@ -111,13 +113,10 @@ export function showDiagnosis({ diagnosis, attempts, status }) {
     ...shares.map(({ name, colour, share }) => legendItem(colour, `${name} ${Math.round(100 * share)}%`)),
   );
   // A finding may begin with a name, which keeps its case.
-  const paragraph = (label, { finding }, ...advice) =>
-    make("p", "", make("span", "faint", label), `${finding}.`, ...advice);
-  const advised = (label, cause) => paragraph(label, cause, make("b", "", sentence(cause.advice)));
+  const causes = diagnosis.causes.length > 0 ? diagnosis.causes : [diagnosis];
   fill(
     "causes",
-    advised("Diagnosis: ", diagnosis),
-    ...diagnosis.causes.slice(1).map((cause) => advised("Also: ", cause)),
-    ...diagnosis.lesser_causes.map((cause) => paragraph("Minor: ", cause)),
+    ...causes.map(({ finding, advice }) => make("p", "", `${finding}. `, make("b", "", sentence(advice)))),
+    ...diagnosis.lesser_causes.map(({ finding }) => make("p", "", make("span", "faint", "minor: "), `${finding}.`)),
   );
 }

@@ -2,7 +2,7 @@
 
 import { offerDetails } from "./details.js";
 import { oddColour, oddFirst } from "./nodes.js";
-import { Plot } from "./plot.js";
+import { Plot, textWidth } from "./plot.js";
 import { counted, fill, grouped, legendItem, time } from "./text.js";
 
 /** Each kind of attempt and its colour. Later ones are drawn over earlier ones, so that trouble is never hidden. */
@@ -55,7 +55,7 @@ function rowsOf(nodes) {
 export function drawTimeline({ attempts }, axis, nodes, label) {
   const rows = rowsOf(nodes);
   const named = rows.filter((row) => row.isNamed);
-  const left = 16 + 7 * named.reduce((longest, { node }) => Math.max(longest, label(node.name).length), 2);
+  const left = 12 + Math.ceil(Math.max(16, ...named.map(({ node }) => textWidth(label(node.name)))));
   const height = rows.length > 0 ? rows.at(-1).y + rows.at(-1).height : TALLEST_ROW;
   const plot = new Plot("timeline", axis, { left, top: 6, height });
   for (const { node, y, height } of named) {
