@@ -156,11 +156,11 @@ impl<'a> Chart<'a> {
     /// An end that lies beyond the scale gets no cap.
     fn interval(&self, canvas: &Canvas, x: i32, ends: [f64; 2], frame: &Frame) -> Drawn {
         canvas.path(&ends.map(|end| (x, self.height_of(end, frame))), INK, 1)?;
-        let caps = ends
+        let mut caps = ends
             .into_iter()
             .filter(|end| (self.y.low..=self.y.high).contains(end))
             .map(|end| self.height_of(end, frame));
-        caps.into_iter().try_for_each(|y| canvas.path(&[(x - 3, y), (x + 3, y)], INK, 1))
+        caps.try_for_each(|y| canvas.path(&[(x - 3, y), (x + 3, y)], INK, 1))
     }
 
     fn series(
