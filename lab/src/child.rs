@@ -18,7 +18,7 @@ use crate::experiment::Experiment;
 use crate::experiment::matrices::Matrices;
 use crate::experiment::setting::{Place, Setting};
 use crate::experiment::workload::{ITEMS, Input, MATRICES, Workload, is_counted};
-use crate::{cluster_file, output_checksum};
+use crate::{cluster_file, outputs};
 
 /// The flags that say which nodes there are. `marla place` gets them too, so that it uses the same nodes as the run.
 const NODE_FLAGS: [&str; 7] =
@@ -115,7 +115,8 @@ impl ChildRunner<'_> {
         extra: Vec<OsString>,
     ) -> Result<u64> {
         // `made` stands for the root of the filesystem, so that a path with `..` in it stays inside too.
-        let (output, made) = (folder.join("output"), folder.join("made"));
+        let results = folder.join("results");
+        let (output, made) = (results.join("output"), results.join("made"));
         let own_folder = self.experiment.folder.canonicalize().doing("use", &self.experiment.folder)?;
         let base = made.join(own_folder.strip_prefix("/").unwrap_or(&own_folder));
         std::fs::create_dir_all(&base).doing("make", &base)?;
@@ -128,7 +129,7 @@ impl ChildRunner<'_> {
         };
         let options = setting.flags.iter().map(moved).chain(extra).chain([flag("output", &output)]);
         self.marla(setting.arguments(inputs, options.collect()))?;
-        output_checksum::add_files(output_checksum::add_files(0, &output, &output)?, &made, &base)
+        outputs::checksum_of(&results, &base)
     }
 
     fn run_in(

@@ -13,7 +13,7 @@ pub mod cluster_file;
 pub mod experiment;
 mod measures;
 mod mixes;
-mod output_checksum;
+mod outputs;
 mod parallel;
 pub mod plan;
 mod results;

@@ -1,6 +1,5 @@
 //! Where the results of two runs first differ, in words.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -8,27 +7,14 @@ use std::path::{Path, PathBuf};
 use marla_common::text::grouped;
 use marla_common::{IoContext, Result};
 use marla_storage::fs;
-use walkdir::{DirEntry, WalkDir};
 
 use super::RunFolder;
+use crate::outputs::files_in;
 
 /// A longer line is compared in parts of this length.
 const LONGEST_PART: u64 = 1 << 20;
 /// How many characters of a line are shown, on each side of the first that differs.
 const CONTEXT: usize = 40;
-
-/// Everything but the folders in a tree, by its path within it. marla's own hidden files are no results.
-pub fn files_in(root: &Path) -> Result<BTreeSet<PathBuf>> {
-    let is_result = |entry: &DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".marla");
-    let mut files = BTreeSet::new();
-    for entry in WalkDir::new(fs::refreshed(root)).into_iter().filter_entry(is_result) {
-        let entry = entry.doing("read", root)?;
-        if !entry.file_type().is_dir() {
-            files.extend(entry.path().strip_prefix(root).map(Path::to_owned));
-        }
-    }
-    Ok(files)
-}
 
 pub fn first_difference(clean: &Path, other: &Path) -> Result<Option<String>> {
     // Other nodes have written these files since this process last looked at a name.

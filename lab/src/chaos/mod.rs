@@ -15,7 +15,7 @@ use std::time::Duration;
 use marla_common::{Error, Result};
 use marla_storage::fs;
 
-pub use comparison::files_in;
+pub use crate::outputs::files_in;
 use schedule::Dealer;
 pub use schedule::Schedule;
 pub use trial::RunFolder;
