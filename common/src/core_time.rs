@@ -12,7 +12,8 @@ pub struct CoreTime {
     pub writing: f64,
     /// Time that the worker's one flushing thread has spent, alongside the cores.
     pub flushing: f64,
-    /// The part of all the above in which a thread was ready to run, and waited for a processor.
+    /// The parts of all the above in which a thread was on a processor, and in which it waited for one.
+    pub ran: f64,
     pub queued: f64,
     /// The bytes that were read and written.
     pub bytes: u64,
@@ -37,6 +38,7 @@ impl CoreTime {
             computing: seconds(self.computing, other.computing),
             writing: seconds(self.writing, other.writing),
             flushing: seconds(self.flushing, other.flushing),
+            ran: seconds(self.ran, other.ran),
             queued: seconds(self.queued, other.queued),
             bytes: bytes(self.bytes, other.bytes),
         }

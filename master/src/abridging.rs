@@ -57,3 +57,59 @@ impl Abridger {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use marla_report::{Cause, Fold};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_abridged_log_gives_the_diagnosis_that_the_master_had() {
+        let (mut live, mut abridger, mut log) = (Fold::default(), Abridger::default(), String::new());
+        let mut happen = |at: u64, mut event: Value| {
+            event["at"] = at.into();
+            let record: TimedEvent = serde_json::from_value(event).unwrap();
+            live.add(&record);
+            abridger
+                .pass(record, live.occupancy(), |it| log += &(serde_json::to_string(&it).unwrap() + "\n"));
+        };
+        happen(
+            0,
+            json!({"event": "planned", "stage": 0, "name": "map", "units": 2000, "bytes": 0, "finished": 0, "reused": 0}),
+        );
+        happen(0, json!({"event": "named", "node": 0, "name": "w0"}));
+        happen(0, json!({"event": "joined", "node": 0, "cores": 1, "kernel": ""}));
+        happen(0, json!({"event": "abridged"}));
+        // Each attempt takes 2 s and is followed by 1 s of nothing. Every fifth fails.
+        for id in 0..2500 {
+            happen(
+                3 * id,
+                json!({"event": "assigned", "attempt": id, "stage": 0, "task": id, "node": 0, "units": 1, "subtasks": 1, "origin": "first"}),
+            );
+            if id % 5 > 0 {
+                happen(
+                    3 * id + 2,
+                    json!({"event": "finished", "stage": 0, "node": 0, "units": 1, "bytes": 0}),
+                );
+            }
+            happen(
+                3 * id + 2,
+                json!({"event": "ended", "attempt": id, "outcome": if id % 5 > 0 { "done" } else { "failed" }}),
+            );
+        }
+        let units = marla_common::events::UnitTimes::default();
+        happen(
+            7500,
+            json!({"event": "timed", "node": 0, "cores": {"computing": 4000}, "stage": 0, "units": units}),
+        );
+        happen(7500, json!({"event": "over", "status": "succeeded"}));
+        assert!(log.lines().count() < 1200);
+        for fold in [Fold::of_log(log.as_bytes()).unwrap(), live] {
+            let causes = fold.report(0.0).diagnosis.unwrap().causes;
+            let costs: Vec<_> = causes.iter().map(|it| (it.cause, it.seconds.round())).collect();
+            assert_eq!(costs, [(Cause::Uneven, 2499.0), (Cause::Faults, 1000.0)]);
+        }
+    }
+}

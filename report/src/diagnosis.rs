@@ -23,7 +23,7 @@ pub struct Diagnosis {
     pub cause: Cause,
     pub finding: String,
     pub advice: String,
-    /// All that cost a tenth of the job, dearest first.
+    /// All that cost a tenth of the job, and any wrong results, dearest first.
     #[serde(default)]
     pub causes: Vec<CauseReport>,
     /// Trouble with particular nodes that cost less. Those nodes will still be there for the next job.
@@ -110,21 +110,23 @@ pub(super) fn diagnose(runs: &[Evidence<'_>], divided: &[Evidence<'_>]) -> Optio
         .chain(earlier.iter().map(Evidence::work_cut_short))
         .chain(setbacks::suspects(runs));
     let suspects = merged(suspects);
+    let is_short = whole < 2.0 * NOTABLE_SECONDS;
     let (mut causes, mut lesser_causes) = (Vec::new(), Vec::new());
     for suspect in &suspects {
         let of_its_kind: f64 =
             suspects.iter().filter(|it| it.cause == suspect.cause).map(|it| it.seconds).sum();
         let is_slight = suspect.seconds < SLIGHT * notable;
-        if of_its_kind >= notable && !is_slight {
+        // Wrong results matter however little time they cost.
+        if of_its_kind >= notable && !is_slight || suspect.cause == Cause::WrongResults {
             causes.push(suspect.clone());
-        } else if !(suspect.nodes.is_empty() || is_slight && suspect.cause == Cause::SlowNode) {
+        } else if !(suspect.nodes.is_empty() || (is_slight || is_short) && suspect.cause == Cause::SlowNode) {
             lesser_causes.push(suspect.clone());
         }
     }
     let (cause, finding, advice) = match causes.first() {
         Some(first) => (first.cause, first.finding.clone(), first.advice.clone()),
         None => {
-            let (finding, advice) = nothing_notable(runs, latest, whole, lesser_causes.first());
+            let (finding, advice) = nothing_notable(runs, latest, is_short, lesser_causes.first());
             (Cause::None, finding, advice)
         }
     };
@@ -166,7 +168,7 @@ fn merged(suspects: impl Iterator<Item = CauseReport>) -> Vec<CauseReport> {
 fn nothing_notable(
     runs: &[Evidence<'_>],
     latest: &Evidence<'_>,
-    whole: f64,
+    is_short: bool,
     lesser: Option<&CauseReport>,
 ) -> (String, String) {
     let advice = match latest.report.status {
@@ -174,7 +176,7 @@ fn nothing_notable(
         JobStatus::Stopped => Some(RESUME),
         JobStatus::Running | JobStatus::Succeeded => lesser.map(|it| it.advice.as_str()),
     };
-    if whole < 2.0 * NOTABLE_SECONDS {
+    if is_short {
         return ("too short to have lost much time".into(), advice.unwrap_or("nothing to change").into());
     }
     // A pool's slots are the job's only while it holds them.

@@ -35,8 +35,8 @@ pub struct NodeAccount {
     /// The slots that it joined with, and the cores that its machine really has, if those are known.
     pub threads: u64,
     pub processors: Option<u32>,
-    /// The time in which its threads were ready to run, and had to wait for a processor.
-    pub queued: f64,
+    /// The sum of its own clocks.
+    pub timed: CoreTime,
     /// How often each setback has happened. For wrong results this counts units.
     pub setbacks: BySetback<u64>,
     latest_setback: Option<Setback>,
@@ -185,7 +185,7 @@ impl Ledger {
             }
             LogEvent::Timed { node, cores, stage, units } => {
                 let slots = self.update(node, |node| {
-                    (node.untimed, node.queued) = (0.0, node.queued + cores.queued);
+                    (node.untimed, node.timed) = (0.0, node.timed.plus(cores));
                     node.slots()
                 })?;
                 let flushing = cores.flushing * slots.max(1) as f64;

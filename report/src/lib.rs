@@ -22,6 +22,8 @@ mod setbacks;
 mod slow_nodes;
 mod stage_suspects;
 mod suspects;
+#[cfg(test)]
+mod tests;
 mod throughput;
 mod version_1;
 mod whole_job;

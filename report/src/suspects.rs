@@ -1,6 +1,7 @@
 //! The possible causes of delay in one run of a job: how much time each has cost, and what to tell the user about it.
 //! Those of a single stage are in `stage_suspects`, and faults in `setbacks`.
 
+use marla_common::core_time::CoreTime;
 use marla_common::options::PolicyName;
 use marla_common::text::{counted, first_few, grouped, seconds, size};
 
@@ -21,8 +22,23 @@ pub const RESTART_ADVICE: &str = "stop the job less often, or give each run of i
 /// The machines that ran more threads than they have cores.
 pub struct Crowding {
     pub words: String,
-    /// The core-seconds in which those threads waited for a processor.
+    /// The core-seconds in which those threads waited for each other.
     queued: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Machine<'a> {
+    name: &'a str,
+    threads: u64,
+    cores: u64,
+    timed: CoreTime,
+}
+
+impl Machine<'_> {
+    /// While some of its threads run, at most all the others wait. Any further waiting is the doing of other programs.
+    fn queued_behind_own_threads(&self) -> f64 {
+        self.timed.queued.min(self.timed.ran * (self.threads as f64 / self.cores.max(1) as f64 - 1.0))
+    }
 }
 
 impl Evidence<'_> {
@@ -103,19 +119,21 @@ impl Evidence<'_> {
     pub fn crowding(&self) -> Option<Crowding> {
         let nodes = self.report.nodes.iter().zip(&self.ledger.nodes);
         let known = nodes.filter_map(|(node, it)| Some((node, it, u64::from(it.processors?))));
-        let mut machines = vec![("the master's machine", 0, 0, 0.0)];
+        let mut machines = vec![Machine { name: "the master's machine", ..Machine::default() }];
         for (node, account, cores) in known {
-            if account.is_local {
-                let (name, threads, _, queued) = machines[0];
-                machines[0] = (name, threads + account.threads, cores, queued + account.queued);
-            } else {
-                machines.push((&node.name, account.threads, cores, account.queued));
+            if !account.is_local {
+                machines.push(Machine { name: &node.name, ..Machine::default() });
             }
+            let place = if account.is_local { 0 } else { machines.len() - 1 };
+            let Machine { name, threads, timed, .. } = machines[place];
+            machines[place] =
+                Machine { name, threads: threads + account.threads, cores, timed: timed.plus(account.timed) };
         }
-        machines.retain(|(_, threads, cores, _)| threads > cores);
-        let (threads, cores, queued) =
-            machines.iter().fold((0, 0, 0.0), |sum, it| (sum.0 + it.1, sum.1 + it.2, sum.2 + it.3));
-        let names = first_few(machines.iter().map(|(name, ..)| name), MOST_NAMED, ", ");
+        machines.retain(|it| it.threads > it.cores);
+        let (threads, cores) =
+            (machines.iter().map(|it| it.threads).sum(), machines.iter().map(|it| it.cores).sum());
+        let queued = machines.iter().map(Machine::queued_behind_own_threads).sum();
+        let names = first_few(machines.iter().map(|it| it.name), MOST_NAMED, ", ");
         let words = format!("{} shared {} on {names}", counted(threads, "thread"), counted(cores, "core"));
         (threads > 0).then_some(Crowding { words, queued })
     }
@@ -123,7 +141,7 @@ impl Evidence<'_> {
     fn too_many_threads(&self) -> Option<CauseReport> {
         let Crowding { words, queued } = self.crowding()?;
         let lost = queued.min(self.busy());
-        let finding = format!("{words}, and waited for their turn {} of the time", self.percent(lost));
+        let finding = format!("{words}, and waited for each other {} of the time", self.percent(lost));
         let advice =
             "run no more threads than there are cores (--cores, --workers), and add nodes to go faster";
         Some(self.suspect(Cause::TooManyThreads, lost, finding, advice))

@@ -30,9 +30,11 @@ struct Stopwatch {
     statistics: Option<(PathBuf, Instant)>,
 }
 
-/// The second figure in a `schedstat` file is the nanoseconds for which the thread has waited for a processor.
-fn seconds_queued(statistics: &Path) -> Option<f64> {
-    Some(std::fs::read_to_string(statistics).ok()?.split(' ').nth(1)?.parse::<f64>().ok()? / 1e9)
+/// A `schedstat` file begins with the nanoseconds for which the thread has had a processor, and has waited for one.
+fn seconds_ran_and_queued(statistics: &Path) -> Option<(f64, f64)> {
+    let text = std::fs::read_to_string(statistics).ok()?;
+    let mut seconds = text.split(' ').map(|word| Some(word.parse::<f64>().ok()? / 1e9));
+    seconds.next()?.zip(seconds.next()?)
 }
 
 impl Stopwatch {
@@ -78,7 +80,7 @@ impl Clock {
         let Stopwatch { statistics, time, .. } = &mut *stopwatch;
         if let Some((path, due)) = statistics.as_mut().filter(|(_, due)| *due <= Instant::now()) {
             *due = Instant::now() + QUEUE_LOOKS;
-            time.queued = seconds_queued(path).unwrap_or(time.queued);
+            (time.ran, time.queued) = seconds_ran_and_queued(path).unwrap_or((time.ran, time.queued));
         }
         stopwatch.time
     }
@@ -149,6 +151,6 @@ mod tests {
         let _ = std::panic::catch_unwind(|| computing(|| panic!("in a unit")));
         let stopped = clock.total();
         pause();
-        assert_eq!(CoreTime { queued: stopped.queued, ..clock.total() }, stopped);
+        assert_eq!(CoreTime { ran: stopped.ran, queued: stopped.queued, ..clock.total() }, stopped);
     }
 }

@@ -10,6 +10,11 @@ fn reused(sandbox: &Sandbox) -> f64 {
     sandbox.json("r.json")["reused_fraction"].as_f64().unwrap()
 }
 
+fn endings(sandbox: &Sandbox) -> Vec<String> {
+    let runs = sandbox.json("r.json")["runs"].take();
+    runs.as_array().unwrap().iter().map(|run| run["ending"].as_str().unwrap().to_owned()).collect()
+}
+
 /// Kills the master past halfway, and waits for its workers to go with it.
 fn crash(sandbox: &Sandbox) {
     sandbox.run(&format!("{MULTIPLY} {CRASH}")).exits(-9);
@@ -29,11 +34,19 @@ fn after_kill_9_of_everything_the_same_command_keeps_what_was_reported() {
     sandbox.ok(&format!("{MULTIPLY} --workers 2 --policy static"));
     assert!(reused(&sandbox) > 0.5);
     sandbox.holds("C.npy", clean);
+    assert_eq!(endings(&sandbox), ["killed", "finished"]);
+    sandbox.shell("rm .marla/C.npy/events-1");
+    sandbox.ok(MULTIPLY).says("already finished");
+    assert_eq!(endings(&sandbox), ["unknown", "finished"]);
+    sandbox.ok(&format!("{MULTIPLY} --fresh"));
+    assert_eq!(endings(&sandbox), ["finished"]);
 }
 
 #[test]
-fn ctrl_c_and_sigterm_stop_the_job_resumable() {
-    for (which, status) in [(Signal::INT, -2), (Signal::TERM, 75)] {
+fn ctrl_c_sigterm_and_a_warning_stop_the_job_resumable() {
+    let signals =
+        [(Signal::INT, -2, "cancelled"), (Signal::TERM, 75, "cancelled"), (Signal::USR2, 75, "out_of_time")];
+    for (which, status, ending) in signals {
         let (sandbox, clean) = Sandbox::with_matrices(1000);
         sandbox.slow_cluster(2, "500kB");
         let master = sandbox.start(&format!("{MULTIPLY} --cluster slow.toml"));
@@ -43,6 +56,7 @@ fn ctrl_c_and_sigterm_stop_the_job_resumable() {
         assert_eq!((&sandbox.json("r.json")["status"], sandbox.processes().len()), (&"stopped".into(), 0));
         sandbox.ok(MULTIPLY);
         assert!(reused(&sandbox) > 0.1);
+        assert_eq!(endings(&sandbox), [ending, "finished"]);
         sandbox.holds("C.npy", clean);
     }
 }

@@ -56,6 +56,30 @@ fn an_unfinished_job_resumes_and_redoes_nothing() {
     sandbox.ok(&job("unfinished")).says("resuming: 8 of 12");
     sandbox.holds("ran", "1008\n1009\n1010\n1011\n");
     sandbox.holds("unfinished", sandbox.read("finished"));
+    // Its log has the first task at 0.016 s, and its end at 0.118 s.
+    let reported = sandbox.ok("report unfinished").stdout;
+    assert!(
+        reported.contains("run 1: cancelled, 0.10 s, 1 node") && reported.contains("run 2: finished"),
+        "{reported}"
+    );
+}
+
+#[test]
+fn a_report_is_read_with_all_that_it_had() {
+    let stored =
+        std::fs::read(Path::new(SAMPLES).join("../sweep-1/out/reports/s0f9100c1ad10e2cd-1.json")).unwrap();
+    let read =
+        serde_json::to_value(serde_json::from_slice::<marla_report::Report>(&stored).unwrap()).unwrap();
+    fn assert_within(old: &Value, new: &Value) {
+        match old {
+            Value::Object(fields) => fields.iter().for_each(|(name, old)| assert_within(old, &new[name])),
+            Value::Array(items) => {
+                items.iter().enumerate().for_each(|(at, old)| assert_within(old, &new[at]))
+            }
+            _ => assert_eq!(old, new),
+        }
+    }
+    assert_within(&serde_json::from_slice(&stored).unwrap(), &read);
 }
 
 #[test]

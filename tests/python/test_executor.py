@@ -207,4 +207,5 @@ def test_many_submits_leave_memory_and_disk_flat():
     assert memory < 4_000_000 and disk < 100_000, (memory, disk)
     stored = json.loads(command("status", "job", "--json").stdout)
     assert stored["stages"][0]["finished_units"] == report()["stages"][0]["units"] > SUBMITS // 3
+    assert stored["diagnosis"]["seconds"] == pytest.approx(report()["diagnosis"]["seconds"])
     assert len(stored["attempts"]) == len(report()["attempts"]) == 2000
