@@ -88,12 +88,13 @@ def test_a_job_with_a_slow_a_failing_and_a_crashed_node_is_shown_whole_after_two
 def test_more_threads_than_cores_are_not_taken_for_slow_storage(browser):
     marla("gen", "text", "--bytes", "2MB", "-o", "text")
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
-    options = "-o out --overwrite --report r.json --cores 16 --chunk-size 1MB"
+    options = "-o out --overwrite --report r.json --cores 16 --chunk-size 250kB"
     # The input grows until the job is long enough to be diagnosed, however quick the machine and the build are.
-    for copies in (8, 32, 128, 512):
+    copies, seconds = 1, 0.5
+    while seconds < 1:
+        copies = round(copies * min(1.4 / seconds, 20))
         marla("run", "word-count", *["text"] * copies, *options.split(), before=one_core)
-        if report()["seconds"] > 1.2:
-            break
+        seconds = report()["seconds"]
     with opened_saved(browser) as page:
         expect(page.locator("#causes")).to_contain_text("16 threads shared 1 core on the master's machine, and waited")
         expect(page.locator("#causes")).not_to_contain_text("storage gave")
