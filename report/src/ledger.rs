@@ -30,6 +30,8 @@ pub enum Phase {
 pub struct NodeAccount {
     /// The slots that its worker offers.
     offered: u64,
+    /// Those that it has given up, and that have yet to finish their units.
+    draining: u64,
     is_blacklisted: bool,
     pub is_local: bool,
     /// The slots that it joined with, and the cores that its machine really has, if those are known.
@@ -55,7 +57,7 @@ pub struct NodeAccount {
 impl NodeAccount {
     /// The slots that the job can use.
     fn slots(&self) -> u64 {
-        if self.is_blacklisted { 0 } else { self.offered }
+        if self.is_blacklisted { 0 } else { self.offered + self.draining }
     }
 
     fn occupied(&self) -> u64 {
@@ -141,15 +143,17 @@ impl Ledger {
                 let node = self.nodes.get_mut(id.index())?;
                 (node.is_local, node.threads, node.processors) = (local, offered, processors);
                 let (before, is_blacklisted) = (node.slots(), node.is_blacklisted);
-                self.update(id, |node| (node.offered, node.is_blacklisted) = (offered, false))?;
+                self.update(id, |node| {
+                    (node.offered, node.draining, node.is_blacklisted) = (offered, 0, false)
+                })?;
                 self.seats.leave(id, before, 0, None);
                 self.seats.take(id, 0, offered, is_successor);
                 // A node that comes with its strikes is missed from the start.
                 self.set_blacklisted(id, is_blacklisted)?;
             }
-            LogEvent::SlotsChanged { node, slots } => {
-                self.change_slots(node, None, |node| node.offered = slots.into())?
-            }
+            LogEvent::SlotsChanged { node, slots } => self.change_slots(node, None, |node| {
+                (node.offered, node.draining) = (slots.into(), node.occupied().saturating_sub(slots.into()))
+            })?,
             LogEvent::Left { node, lost, reason, .. } => {
                 let setback = match reason {
                     _ if lost => Some(Setback::Lost),
@@ -160,7 +164,9 @@ impl Ledger {
                     }
                     _ => None,
                 };
-                self.change_slots(node, setback, |node| (node.offered, node.untimed) = (0, 0.0))?;
+                self.change_slots(node, setback, |node| {
+                    (node.offered, node.draining, node.untimed) = (0, 0, 0.0)
+                })?;
                 self.note_setback(node, setback?, 1)?;
             }
             LogEvent::Struck { node, blacklisted, .. } => self.set_blacklisted(node, blacklisted)?,
@@ -178,8 +184,9 @@ impl Ledger {
                 stage.retries_for = self.latest_setback.filter(|_| origin == Origin::Retry);
             }
             LogEvent::Finished { stage, node, units, .. } => {
-                self.update(node, |node| {
-                    (node.held, node.unfinished) = (node.held.saturating_sub(units), 0.0)
+                self.change_slots(node, None, |node| {
+                    (node.held, node.unfinished) = (node.held.saturating_sub(units), 0.0);
+                    node.draining = node.draining.saturating_sub(units);
                 })?;
                 self.occupancy.stages.get_mut(stage.index())?.last_finisher = node;
             }
@@ -204,8 +211,10 @@ impl Ledger {
     /// `still_held` is at least the number of units that the node's other attempts have left.
     pub fn on_attempt_ended(&mut self, id: NodeId, outcome: Outcome, still_held: u64) -> Option<()> {
         let is_known = !self.lacks_attempts;
+        self.change_slots(id, None, |node| {
+            (node.held, node.draining) = (node.held.min(still_held), node.draining.min(still_held))
+        })?;
         let unfinished = self.update(id, |node| {
-            node.held = node.held.min(still_held);
             let unfinished = std::mem::take(&mut node.unfinished) * f64::from(is_known);
             node.cut_short += if outcome == Outcome::Cancelled { unfinished } else { 0.0 };
             unfinished

@@ -85,7 +85,7 @@ impl Evidence<'_> {
     /// A pool starts a worker when it has slots for it, so none is ever late. And the job may have no use for more
     /// slots than it holds, so only the time without any counts.
     fn no_slots(&self) -> CauseReport {
-        let finding = "the pool had no slot for this job for a time".into();
+        let finding = "the job waited for the pool to give it a slot".into();
         let advice = "give the pool more nodes, or run fewer jobs in it at once";
         CauseReport {
             seconds: self.ledger.without_slots,

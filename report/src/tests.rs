@@ -205,7 +205,13 @@ fn a_pooled_job_that_waited_for_slots_blames_no_worker() {
     let diagnosis = |is_pooled| {
         let log = Log::new(json!({"is_pooled": is_pooled}), (0.0, json!({"units": 20}))).nodes(30.0, 2, 1);
         let left = json!({"event": "left", "node": 1, "lost": false, "reason": "asked_to_stop", "cause": ""});
-        log.at(30.0, left).attempt(0, [30.0, 50.0], (20, 20.0), "done").over(50.0, "succeeded").diagnosis()
+        // The last slot is asked back at once, and goes only when its units have ended.
+        let asked_back = json!({"event": "slots_changed", "node": 0, "slots": 0});
+        log.at(30.0, left)
+            .at(31.0, asked_back)
+            .attempt(0, [30.0, 50.0], (20, 20.0), "done")
+            .over(50.0, "succeeded")
+            .diagnosis()
     };
     let causes = |is_pooled| {
         Vec::from_iter(diagnosis(is_pooled).causes.iter().map(|it| (it.cause, it.seconds.round())))
