@@ -90,7 +90,7 @@ def picture() -> None:
     os.environ["PATH"] = f"{Path(MARLA).parent}{os.pathsep}{os.environ['PATH']}"
     Path("nodes.toml").write_text("rate = '40kB'\n[[nodes]]\nname = 'node'\ncount = 6\ncores = 2\n")
     run(["marla", "gen", "text", "--bytes", "4MB", "-o", "books"])
-    job = "marla run word-count books -o counts --cluster nodes.toml --chunk-size 16kB --reducers 96"
+    job = "marla run word-count books -o counts --cluster nodes.toml --chunk-size 4kB --reducers 96"
     faults = "--fault node1:slow=5 --fault node3:fail@30% --fault node4:crash@60%"
     run(f"{job} {faults}".split())
     run(["marla", "report", "counts", "--html", "page.html"])
