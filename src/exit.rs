@@ -18,7 +18,7 @@ pub fn by_interrupt() -> ! {
 
 pub struct Failure {
     /// `None` if the command has already said all that there is to say.
-    error: Option<Error>,
+    error: Option<Box<Error>>,
     status: u8,
     label: String,
 }
@@ -35,7 +35,7 @@ impl Failure {
             ErrorKind::Stopped => Self::RESUMABLE,
             _ => otherwise,
         };
-        Self { error: Some(error), status, label: String::new() }
+        Self { error: Some(error.into()), status, label: String::new() }
     }
 
     pub fn before_start(error: Error) -> Self {
@@ -57,7 +57,7 @@ impl Failure {
     }
 
     pub fn report(self) -> ExitCode {
-        if let Some(Error { message, hint, .. }) = self.error {
+        if let Some(Error { message, hint, .. }) = self.error.map(|error| *error) {
             console::say(&format!("{}error: {message}", self.label));
             hint.inspect(|hint| console::say(&format!("{}hint: {hint}", self.label)));
         }

@@ -39,13 +39,19 @@ fn flag(name: &str, path: &Path) -> OsString {
     flag
 }
 
+/// A child that is stopped if the thread which starts it ends. A run that outlived a killed sweep would disturb the next.
+pub fn tethered(program: &Path, arguments: Vec<OsString>) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments).stdin(Stdio::null());
+    // SAFETY: one system call, which allocates nothing.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+    command
+}
+
 impl ChildRunner<'_> {
     fn marla(&self, arguments: Vec<OsString>) -> Result<()> {
-        let mut command = Command::new(self.program);
-        command.args(arguments).current_dir(&self.experiment.folder).stdin(Stdio::null());
-        // SAFETY: one system call, which allocates nothing. A run that outlived a killed sweep would disturb the next.
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
-        let output = command.output().doing("start", self.program)?;
+        let mut command = tethered(self.program, arguments);
+        let output = command.current_dir(&self.experiment.folder).output().doing("start", self.program)?;
         if output.status.success() {
             return Ok(());
         }

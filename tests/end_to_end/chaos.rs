@@ -78,7 +78,7 @@ fn every_built_in_job_passes() {
 fn a_program_that_prints_its_attempt_differs_only_when_retried_and_the_printed_command_shows_it() {
     let sandbox = Sandbox::new();
     sandbox.write("it's a list", "{a,b}\n$HOME\nc\nd\n");
-    for (seed, workers) in [(0, String::new()), (1, format!("--hosts n1,ada@gpu-2 {NEARBY}"))] {
+    for (seed, workers) in [(0, ""), (1, "--workers 2")] {
         let job =
             format!("each \"it's a list\" {workers} -- sh -c 'true\necho $MARLA_ATTEMPT \"$1\"' _ {{}}");
         let ended = sandbox.run(&format!("chaos --seed {seed} {job}"));
@@ -141,6 +141,18 @@ fn nothing_that_the_job_would_write_is_touched() {
     assert!(sandbox.shell("find work/chaos-files -name '*.made' | xargs cat").contains('2'));
     sandbox.shell("rm -r work/chaos-* work/.marla");
     assert_eq!(names_in(&sandbox), before);
+}
+
+#[test]
+fn faults_go_to_the_nodes_that_a_launcher_gives() {
+    let job = format!("each --grid n=1..4 --hosts gpu-1,ada@gpu-2 {NEARBY} -- echo");
+    let said = passes(Sandbox::new().run(&format!("chaos --runs 1 --seed 3 {job}")));
+    assert!(
+        said.contains("  gpu-")
+            && said.contains(":flaky=1@attempt=1 (")
+            && !said.contains("flaky=1@attempt=1 (0)"),
+        "{said}"
+    );
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -15,11 +15,10 @@ use marla_report::{Fold, Report};
 use marla_storage::fs;
 use marla_storage::job_dir::{JobDir, numbered};
 use rustix::io::Errno;
-use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, kill_process, set_parent_process_death_signal, waitid,
-};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::{Chaos, Schedule, Tried, Verdict};
+use crate::child::tethered;
 
 const POLL: Duration = Duration::from_millis(5);
 /// How long a master has to stop in good order. It needs that to end its workers and cancel its allocations.
@@ -81,16 +80,10 @@ enum Event {
 impl Master {
     fn start(chaos: &Chaos<'_>, schedule: &Schedule, folder: &RunFolder, number: u32) -> Result<Self> {
         let stderr = folder.0.join(format!("stderr-{number}"));
-        let mut command = Command::new(chaos.program);
-        command.args(chaos.subject.arguments(schedule, folder));
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(File::create(&stderr).doing("write", &stderr)?);
+        let mut command = tethered(chaos.program, chaos.subject.arguments(schedule, folder));
+        command.stdout(Stdio::null()).stderr(File::create(&stderr).doing("write", &stderr)?);
         // In a group of its own it does not get the terminal's Ctrl-C, which would look like a failure of the job.
         command.process_group(0);
-        // SAFETY: one system call, which allocates nothing.
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
         Ok(Self { child: command.spawn().doing("start", chaos.program)?, stderr })
     }
 
