@@ -5,10 +5,10 @@ import os
 import shutil
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from harness import HERE, MARLA, ROUNDS, at_most, require_disk, run
+from harness import HERE, MARLA, ROUNDS, at_least, at_most, require_disk, run
 
 CONFIGS = HERE.parent / "configs"
 PLOTS = HERE.parent / "docs" / "plots"
@@ -32,18 +32,21 @@ STUDIES = {
     "actcap-puma": ["seconds", "mix_seconds", "transferred_percent"],
 }
 
-UNTHROTTLED = """repeats = 5
-[set]
-job = "matmul"
-[grid]
-size = [50_000, 100_000, 200_000]
-shape = [
-  { label = "1 worker, 1 core", workers = 1, cores = 1 },
-  { label = "1 worker, 2 cores", workers = 1, cores = 2 },
-  { label = "2 workers", workers = 2, cores = 1 },
-]
-split = [{ label = "1", tasks-per-node = 1 }, { label = "64", tasks-per-node = 64 }, { label = "adaptive" }]
-"""
+# Jobs that strain different things: their keys, the sizes that are fitted to, and the larger one that is predicted.
+UNTHROTTLED = {
+    "matmul": ("job = 'matmul'", [300_000, 500_000], 1_500_000),
+    "word-count": ("job = 'word-count'", ["400MB", "700MB"], "2GB"),
+    "self-join": ("job = 'self-join'", ["60MB", "100MB"], "300MB"),
+    "stream": (
+        "job = 'stream'\nmapper = \"tr -s ' ' '\\\\n'\"\nreducer = 'uniq -c'\nreducers = 4",
+        ["30MB", "50MB"],
+        "150MB",
+    ),
+    "each": ("job = 'each'\ncommand = ['awk', 'BEGIN { while (n < 300000) n++ }']", [200, 400], 1200),
+}
+# Workers, the cores of each, and tasks per node, of which 0 stands for adaptive.
+FITTED_SHAPES = [(1, 1, 0), (1, 2, 4), (2, 1, 16), (4, 1, 0)]
+PREDICTED_SHAPES = [(1, 1, 8), (1, 2, 0), (2, 1, 1), (2, 1, 64), (3, 1, 0), (2, 2, 2)]
 
 Labels = tuple[str, ...]
 
@@ -76,38 +79,68 @@ def papers() -> None:
             at_most("seconds to simulate the two-level experiment (measured)", seconds, 60)
 
 
-def errors(text: str, fitting: str, at_once: str, statistic: str) -> list[float]:
-    """Sweeps `text`, and simulates it with the model of one other run. Gives each setting's error in percent."""
-    shutil.copytree(CONFIGS / "clusters", "clusters")
-    Path("fitting.toml").write_text(f"repeats = 3\n[set]\npolicy = 'actcap'\n{fitting}")
-    run([MARLA, "sweep", "fitting.toml", "-q", "-o", "fitting"])
-    with Path("fitting/runs.csv").open(newline="") as file:
-        _, middle, _ = sorted(csv.DictReader(file), key=lambda row: float(row["seconds"]))
-    Path("grid.toml").write_text(text.replace("[set]\n", f"[set]\nmodel.fit = 'fitting/{middle['report']}'\n"))
-    run([MARLA, "sweep", "grid.toml", "-q", "-o", "real", f"--at-once={at_once}"])
-    run([MARLA, "simulate", "grid.toml", "-o", "simulated"])
-    real, simulated = (summary(folder, statistic=statistic) for folder in ("real", "simulated"))
-    for labels, seconds in real.items():
-        print(f"| {', '.join(labels)} | {seconds:.3f} s | simulated {simulated[labels]:.3f} s |")
-    return [100 * abs(simulated[labels] / seconds - 1) for labels, seconds in real.items()]
+def sweep(name: str, text: str, *flags: str) -> None:
+    Path(f"{name}.toml").write_text(text)
+    run([MARLA, "sweep", f"{name}.toml", "-q", "-o", name, *flags])
+
+
+def simulate(name: str) -> str:
+    """Simulates the file of a sweep, and returns the folder."""
+    run([MARLA, "simulate", f"{name}.toml", "-q", "-o", f"{name}-simulated"])
+    return f"{name}-simulated"
 
 
 def emulated_error() -> None:
-    """The run that is fitted to has another size, mix of nodes and policy than any that is compared."""
+    """The runs that are fitted to have another size, mix of nodes and policy than any that is compared."""
     require_disk(4)
+    shutil.copytree(CONFIGS / "clusters", "clusters")
+    sweep("fitted", "[set]\npolicy = 'actcap'\nsize = 15_000\ncluster = 'clusters/marla-slice.toml'\n")
     text = (CONFIGS / "marla-two-level-slice.toml").read_text()
-    found = errors(text, "size = 15_000\ncluster = 'clusters/marla-slice.toml'\n", AT_ONCE, "mean")
+    sweep("real", text.replace("[set]\n", "[set]\nmodel.fit = 'fitted'\n"), f"--at-once={AT_ONCE}")
+    simulated = summary(simulate("real"))
+    found = [100 * abs(simulated[labels] / seconds - 1) for labels, seconds in summary("real").items()]
     shutil.copytree("real/plots", PLOTS, dirs_exist_ok=True)
     print(f"Simulated against emulated, {len(found)} settings")
     at_most("median error in %", statistics.median(found), 5)
     at_most("worst error in %", max(found), 15)
 
 
+def grid(keys: str, sizes: Sequence[int | str], shapes: list[tuple[int, int, int]], repeats: int) -> str:
+    def table(workers: int, cores: int, tasks: int) -> str:
+        split = f", tasks-per-node = {tasks}" if tasks else ""
+        return (
+            f"{{ label = '{workers} x {cores}, {tasks or 'adaptive'}', workers = {workers}, cores = {cores}{split} }}"
+        )
+
+    tables = ", ".join(table(*shape) for shape in shapes)
+    return f"repeats = {repeats}\n[set]\n{keys}\n[grid]\nsize = {list(sizes)}\nshape = [{tables}]\n"
+
+
 def real_error() -> None:
-    require_disk(6)
-    found = errors(UNTHROTTLED, "size = 150_000\nworkers = 2\ncores = 1\n", "1", "median")
-    print(f"Simulated against unthrottled runs (measured), {len(found)} settings")
-    print(f"  median error {statistics.median(found):.1f}%, worst {max(found):.1f}%")
+    """No predicted setting has the size, or the workers and tasks, of a run that is fitted to."""
+    require_disk(30)
+    errors, inside, widths = [], [], []
+    for job, (keys, fitted_sizes, size) in UNTHROTTLED.items():
+        # The machine's speed drifts, so the two kinds of runs take turns.
+        for repeats in range(1, ROUNDS + 1):
+            sweep(f"{job}-fitted", grid(keys, fitted_sizes, FITTED_SHAPES, repeats))
+            sweep(job, grid(f"{keys}\nmodel.fit = '{job}-fitted'", [size], PREDICTED_SHAPES, repeats))
+        simulated = simulate(job)
+        predicted, low, high = (summary(simulated, name) for name in ("seconds", "seconds_low", "seconds_high"))
+        for labels, real in summary(job, statistic="median").items():
+            interval = f"{low[labels]:.2f} to {high[labels]:.2f}"
+            print(
+                f"| {job}, {labels[1]} | {real:.2f} s | simulated {predicted[labels]:.2f} s, {interval} |", flush=True
+            )
+            if real >= 5:
+                errors.append(100 * abs(predicted[labels] / real - 1))
+                inside.append(low[labels] <= real <= high[labels])
+                widths.append(50 * (high[labels] - low[labels]) / predicted[labels])
+    print(f"Simulated against unthrottled runs (measured; medians of {ROUNDS})")
+    at_least("settings of 5 s or more", len(errors), 25)
+    at_most("median error in %", statistics.median(errors), 5)
+    at_most("worst error in %", max(errors), 20)
+    at_least(f"share inside an interval of {statistics.median(widths):.0f}% either way", statistics.mean(inside), 0.9)
 
 
 def scale() -> None:

@@ -5,12 +5,13 @@
 //!
 //! `experiment` reads a sweep file. `sweep` and `plan` then run each setting, through `child` or `simulator`, or
 //! through `mixes` if it shares a pool with others. A sweep takes the `measures` from each report, and `results` stores
-//! and draws them.
+//! and draws them. `fit` sets the simulator's parameters from real runs.
 
 pub mod chaos;
 mod child;
 pub mod cluster_file;
 pub mod experiment;
+mod fit;
 mod measures;
 mod mixes;
 mod outputs;

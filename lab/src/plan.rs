@@ -2,6 +2,7 @@
 
 use marla_common::Result;
 
+pub use crate::experiment::model::Interval;
 use crate::experiment::setting::Setting;
 use crate::experiment::{Axis, Choice, Experiment};
 use crate::parallel::in_parallel;
@@ -12,6 +13,8 @@ pub struct Prediction {
     pub name: String,
     /// The mean simulated seconds for each of the plan's settings, or why the job fails.
     pub seconds: Vec<Result<f64, String>>,
+    /// How far real runs of each setting may be from that, if a fit can tell.
+    pub intervals: Vec<Option<Interval>>,
     /// The index of the fastest setting.
     pub best: Option<usize>,
     /// For that setting, the least time in seconds that each resource needs. The bottleneck comes first.
@@ -65,6 +68,7 @@ pub fn plan(experiment: &Experiment, threads: usize) -> Result<ClusterPlan> {
     let prediction = |choice: &Choice| Prediction {
         name: choice.label.clone(),
         seconds: unplanned.clone(),
+        intervals: vec![None; rows.len()],
         best: None,
         needs: Vec::new(),
     };
@@ -77,7 +81,7 @@ pub fn plan(experiment: &Experiment, threads: usize) -> Result<ClusterPlan> {
         if seconds.as_ref().is_ok_and(|&seconds| best.is_none_or(|best| (seconds, row) < best)) {
             (prediction.best, prediction.needs) = (Some(row), needs(setting, experiment.seed));
         }
-        prediction.seconds[row] = seconds;
+        (prediction.seconds[row], prediction.intervals[row]) = (seconds, setting.model.interval);
         Ok(())
     })?;
     Ok(ClusterPlan { settings: rows.iter().map(name).collect(), predictions })

@@ -2,7 +2,7 @@
 
 mod baseline;
 mod command_line;
-mod fit;
+mod fits;
 mod grid;
 mod keys;
 pub(crate) mod matrices;
@@ -19,6 +19,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use marla_common::text::grouped;
+use marla_common::threads::map_on_threads;
 use marla_common::{Error, IoContext, Result};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -26,7 +27,6 @@ use toml::{Spanned, Table};
 
 use crate::toml_file::TomlFile;
 pub use command_line::CommandLine;
-pub(crate) use fit::read_report;
 use grid::Grid;
 pub(crate) use grid::{Axis, Choice};
 use plot::{Plot, PlotToml};
@@ -96,6 +96,10 @@ impl Experiment {
         let mut settings = Vec::new();
         for (choices, entries) in grid.combinations() {
             settings.extend(reader.setting(&grid.axes, choices, entries)?);
+        }
+        let models = map_on_threads(&settings, command_line.cores() as usize, crate::fit::calibrate);
+        for (setting, model) in settings.iter_mut().zip(models) {
+            model.into_iter().for_each(|model| setting.simulate_with(model));
         }
         mix::tie_ids_together(&mut settings);
         let (clusters, mut notes) = (reader.cluster_texts(), reader.notes());

@@ -8,6 +8,13 @@ use marla_common::text::size;
 use super::keys::{self, Keys};
 use crate::cluster_file::parse_rate;
 
+/// The factors by which a real run may be faster or slower than a simulated one, nineteen times in twenty.
+#[derive(Clone, Copy, Debug)]
+pub struct Interval {
+    pub low: f64,
+    pub high: f64,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Model {
     /// Bytes of work a second, for one core at 1 GHz. `None` is the cluster file's.
@@ -18,6 +25,10 @@ pub struct Model {
     pub unit_cost: Duration,
     /// The time from a stage's last result to the next stage, or to the commit.
     pub stage_cost: Duration,
+    /// The time that a byte takes to reduce, over the time that one takes to map.
+    pub reduce_effort: f64,
+    /// What the job takes after its last simulated stage, to assemble the output and flush it.
+    pub closing: Duration,
     /// The standard deviation of an attempt's speed, as a share of the mean.
     pub spread: f64,
     /// Each unit's time is drawn evenly from this share below the mean to as much above it.
@@ -33,6 +44,8 @@ pub struct Model {
     /// The bandwidths of the file server and of each rack's link, in bytes a second. They are infinite unless given.
     pub file_server: f64,
     pub rack_link: f64,
+    /// Only a fit can tell.
+    pub interval: Option<Interval>,
 }
 
 impl Default for Model {
@@ -42,6 +55,8 @@ impl Default for Model {
             task_cost: Duration::from_millis(1),
             unit_cost: Duration::ZERO,
             stage_cost: Duration::from_millis(2),
+            reduce_effort: 1.0,
+            closing: Duration::ZERO,
             spread: 0.0,
             unit_spread: 0.0,
             allocation: None,
@@ -51,6 +66,7 @@ impl Default for Model {
             shuffle: 0.0,
             file_server: f64::INFINITY,
             rack_link: f64::INFINITY,
+            interval: None,
         }
     }
 }
@@ -70,6 +86,10 @@ impl Model {
             task_cost: keys.take("model.task-cost", keys::time)?.unwrap_or(self.task_cost),
             unit_cost: keys.take("model.unit-cost", keys::time)?.unwrap_or(self.unit_cost),
             stage_cost: keys.take("model.stage-cost", keys::time)?.unwrap_or(self.stage_cost),
+            reduce_effort: keys
+                .take("model.reduce-effort", keys::number(0.0..=1e6))?
+                .unwrap_or(self.reduce_effort),
+            closing: keys.take("model.closing", keys::time)?.unwrap_or(self.closing),
             spread: keys.take("model.spread", keys::number(0.0..=1.0))?.unwrap_or(self.spread),
             unit_spread: keys.take("model.unit-spread", keys::number(0.0..=1.0))?.unwrap_or(self.unit_spread),
             allocation: keys.take("model.allocation", length)?.or(self.allocation),
@@ -79,19 +99,19 @@ impl Model {
             shuffle: keys.take("model.shuffle", keys::number(0.0..=1000.0))?.unwrap_or(self.shuffle),
             file_server: keys.take("model.file-server", rate)?.unwrap_or(self.file_server),
             rack_link: keys.take("model.rack-link", rate)?.unwrap_or(self.rack_link),
+            interval: self.interval,
         };
         keys.refuse_others("model.").map(|()| model)
     }
 
-    /// The parameters that a fit finds.
+    /// The parameters that a fit finds for a typical run.
     pub(super) fn describe(&self) -> String {
         let milliseconds = |time: Duration| format!("{:.2} ms", time.as_secs_f64() * 1e3);
         let work = match self.rate {
             Some(rate) => format!("rate {}/s", size(rate as u64)),
             None => format!("unit-cost {}", milliseconds(self.unit_cost)),
         };
-        let [task, stage] = [self.task_cost, self.stage_cost].map(milliseconds);
-        let Self { spread, shuffle, .. } = self;
-        format!("{work}, task-cost {task}, stage-cost {stage}, spread {spread:.3}, shuffle {shuffle:.3}")
+        let (task, Self { spread, shuffle, .. }) = (milliseconds(self.task_cost), self);
+        format!("{work}, task-cost {task}, spread {spread:.3}, shuffle {shuffle:.3}")
     }
 }

@@ -8,22 +8,21 @@ use std::rc::Rc;
 use marla_common::cluster::{Cluster, EmulatedNode, Pace};
 use marla_common::fault::MASTER;
 use marla_common::options::{MOST_LOCAL_WORKERS, RunOptions};
-use marla_common::text::shown;
-use marla_common::{Error, IoContext, Result, checksum, defaults};
+use marla_common::{Error, Result, checksum, defaults};
 use toml::Value;
 
 use super::baseline::{self, WORK, Work};
 use super::command_line::CommandLine;
-use super::fit;
+use super::fits::{self, Fits};
 use super::grid::Axis;
 use super::keys::{self, Entries, Keys};
 use super::mix::InMix;
-use super::model::Model;
 use super::nodes::{self, MOST_SIMULATED_NODES, OutsideLoad};
 use super::purpose::Purpose;
 use super::setting::{Place, Setting};
 use super::workload::{Shape, Workload};
 use crate::cluster_file::ClusterFile;
+use crate::fit::Site;
 use crate::toml_file::TomlFile;
 
 /// The sweep sets these itself, so that every run starts fresh.
@@ -60,8 +59,7 @@ pub(super) struct SettingReader<'a> {
     is_simulated: bool,
     command_line: &'a dyn CommandLine,
     clusters: HashMap<PathBuf, Rc<ClusterFile>>,
-    /// The fitted model and the report's checksum, for each pair of a report and a cluster file.
-    fits: BTreeMap<(PathBuf, Option<PathBuf>), (Model, u64)>,
+    fits: Fits,
 }
 
 impl<'a> SettingReader<'a> {
@@ -84,10 +82,7 @@ impl<'a> SettingReader<'a> {
     }
 
     pub fn notes(self) -> Vec<String> {
-        let note = |((path, _), (model, _)): ((PathBuf, _), (Model, _))| {
-            format!("fitted to {}: {}", shown(&path), model.describe())
-        };
-        self.fits.into_iter().map(note).collect()
+        self.fits.notes()
     }
 
     fn path(&self, keys: &mut Keys, key: &str) -> Result<Option<PathBuf>> {
@@ -117,13 +112,17 @@ impl<'a> SettingReader<'a> {
             let most = if self.is_simulated { MOST_SIMULATED_NODES } else { MOST_LOCAL_WORKERS as usize };
             cluster = Some(file.expand(&groups, most).map_err(|error| keys.blame("cluster", error))?);
         }
-        let (fitted, fit_sum) = match self.path(&mut keys, "model.fit")?.filter(|_| self.is_simulated) {
-            Some(report) => self.fit(report, cluster_path).map_err(|error| keys.blame("model.fit", error))?,
-            None => Default::default(),
-        };
+        let (fitted_runs, mut fitting, mut fit_sum) = (fits::take_paths(&mut keys, self.folder)?, None, 0);
+        if self.is_simulated && !fitted_runs.is_empty() {
+            let site = Site { cluster: cluster_file.as_deref(), local_cores: self.command_line.cores() };
+            let (found, sum) = self.fits.fitting(&keys, fitted_runs, site, &workload.job)?;
+            (fitting, fit_sum) = (Some(found), sum);
+        }
+        let fitted = fitting.as_ref().map(|fitting| fitting.fit.model).unwrap_or_default();
         let mut setting = Setting {
             id: self.id(&keys, &(given_sizes, cluster_file.as_ref().map(|file| file.file.text()), fit_sum)),
             choices,
+            fitting,
             roots: Default::default(),
             computation: 0,
             capacity: None,
@@ -189,17 +188,6 @@ impl<'a> SettingReader<'a> {
             self.clusters.insert(path.to_owned(), Rc::new(ClusterFile::read(path)?));
         }
         Ok(self.clusters[path].clone())
-    }
-
-    fn fit(&mut self, report: PathBuf, cluster: Option<PathBuf>) -> Result<(Model, u64)> {
-        let key = (report, cluster);
-        if !self.fits.contains_key(&key) {
-            let cluster = key.1.as_ref().map(|path| &*self.clusters[path]);
-            let model = fit::fit(&key.0, cluster, self.command_line.cores())?;
-            let sum = checksum(0, &std::fs::read(&key.0).doing("read", &key.0)?);
-            self.fits.insert(key.clone(), (model, sum));
-        }
-        Ok(self.fits[&key])
     }
 
     /// A hash of the setting's keys and the files that they name. Stored runs are found by it, so it must never be
@@ -292,10 +280,8 @@ impl<'a> SettingReader<'a> {
             return Err(keys.blame("job", error.hint(format!("give {lacking} or model.fit = \"REPORT\""))));
         }
         let workers = keys.peek("workers", keys::count(1..=MOST_LOCAL_WORKERS.into()))?.unwrap_or(1) as u32;
-        let cluster = cluster.get_or_insert_with(|| local_workers(workers, self.command_line.cores()));
-        if let Some(rate) = model.rate {
-            cluster.nodes.iter_mut().for_each(|node| node.pace.bytes_per_second = rate * node.clock);
-        }
+        cluster.get_or_insert_with(|| local_workers(workers, self.command_line.cores()));
+        setting.simulate_with(setting.model);
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use marla_common::cluster::Cluster;
+use marla_common::cluster::{Cluster, Pace};
 use marla_common::options::RunOptions;
 use marla_dependencies::Roots;
 
@@ -12,6 +12,7 @@ use super::model::Model;
 use super::nodes::OutsideLoad;
 use super::workload::{Shape, Workload};
 use crate::cluster_file::class_of;
+use crate::fit::Fitting;
 
 /// How the input's blocks are put on the nodes before the run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +44,8 @@ pub struct Setting {
     pub replicas: usize,
     /// Two classes whose ratio of speeds is followed through the run.
     pub watch: Option<[String; 2]>,
-    /// Only a simulation reads these three.
+    /// Only a simulation reads these four.
+    pub fitting: Option<Fitting>,
     pub mix: Option<InMix>,
     pub model: Model,
     pub shape: Shape,
@@ -57,6 +59,23 @@ impl Setting {
         let mut cluster = self.cluster.clone()?;
         self.load.inspect(|load| load.put_on(&mut cluster, seed));
         Some(cluster)
+    }
+
+    /// The simulated nodes, each at its first speed for good.
+    pub(crate) fn steady_cluster(&self) -> Option<Cluster> {
+        let mut cluster = self.cluster.clone()?;
+        for Pace { speeds, .. } in cluster.nodes.iter_mut().map(|node| &mut node.pace) {
+            speeds.retain(|(at, _)| at.is_zero());
+        }
+        Some(cluster)
+    }
+
+    /// The model's rate, if it has one, takes the place of the cluster file's.
+    pub(super) fn simulate_with(&mut self, model: Model) {
+        self.model = model;
+        if let Some((rate, cluster)) = model.rate.zip(self.cluster.as_mut()) {
+            cluster.nodes.iter_mut().for_each(|node| node.pace.bytes_per_second = rate * node.clock);
+        }
     }
 
     /// Whether some node may be of this class. Real nodes may have any name.

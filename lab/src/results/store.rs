@@ -19,7 +19,7 @@ use crate::experiment::{Experiment, Purpose};
 const VERSION: u32 = 1;
 const MANIFEST: &str = "sweep.json";
 const RUNS: &str = "runs.jsonl";
-const REPORTS: &str = "reports";
+pub const REPORTS: &str = "reports";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

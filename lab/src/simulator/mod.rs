@@ -10,10 +10,13 @@ mod surroundings;
 mod tarazu;
 mod world;
 
+use std::time::Duration;
+
 use marla_common::Result;
 use marla_common::cluster::{Cluster, EmulatedNode};
 use marla_common::options::{DEFAULT_WAIT, Quorum, Rules, RunOptions};
 use marla_common::ranks::Ranked;
+use marla_report::Report;
 
 use crate::cluster_file::class_of;
 use crate::experiment::model::Model;
@@ -24,6 +27,7 @@ use scene::Scene;
 use world::World;
 
 pub use faults::is_modelled;
+pub use network::bounded_duration;
 pub use world::{CoreUse, Simulated};
 
 pub fn run(setting: &Setting, cluster: &Cluster, seed: u64) -> Result<Simulated> {
@@ -34,11 +38,26 @@ pub fn run(setting: &Setting, cluster: &Cluster, seed: u64) -> Result<Simulated>
     }
 }
 
-/// The job with its input placed.
-fn scene_of<'a>(setting: &Setting, cluster: &'a Cluster, seed: u64) -> Result<Scene<'a>> {
-    let (model, shape, mut options) = (setting.model, setting.shape, setting.options.clone());
+/// The report of the setting's units alone: with no faults, limits, chance, or cost for tasks and the network.
+pub fn undisturbed(setting: &Setting, cluster: &Cluster) -> Result<Report> {
+    let Model { rate, unit_cost, stage_cost, reduce_effort, shuffle, .. } = setting.model;
+    let task_cost = Duration::ZERO;
+    let model = Model { rate, unit_cost, stage_cost, reduce_effort, shuffle, task_cost, ..Model::default() };
+    let options = RunOptions { faults: Vec::new(), ..simulated_options(setting) };
+    let scene = Scene { cluster, options, model, shape: setting.shape, blocks: None, ranks: None, seed: 0 };
+    World::run_alone(&scene).map(|simulated| simulated.report)
+}
+
+fn simulated_options(setting: &Setting) -> RunOptions {
+    let mut options = setting.options.clone();
     options.rules.wait.get_or_insert(DEFAULT_WAIT);
     options.rules.quorum = Quorum::AllStarted;
+    options
+}
+
+/// The job with its input placed.
+fn scene_of<'a>(setting: &Setting, cluster: &'a Cluster, seed: u64) -> Result<Scene<'a>> {
+    let (model, shape, options) = (setting.model, setting.shape, simulated_options(setting));
     let mut scene = Scene { cluster, options, model, shape, blocks: None, ranks: None, seed };
     let placed =
         |ranks: Option<&[Ranked]>| Blocks::place(cluster, ranks, shape.units, setting.replicas, seed);
@@ -95,7 +114,7 @@ pub fn bounds(setting: &Setting, cluster: &Cluster) -> Bounds {
         bytes * (unplaced + shape.other_traffic + model.shuffle) + network::REDUCE_TRAFFIC * shuffled;
     let cores: f64 = cluster.nodes.iter().map(|node| f64::from(node.cores)).sum();
     Bounds {
-        cores: cluster.ideal_seconds(bytes + shuffled)
+        cores: cluster.ideal_seconds(bytes + shuffled * model.reduce_effort)
             + model.unit_cost.as_secs_f64() * shape.units as f64 / cores,
         file_server: traffic / model.file_server,
         rack_links: traffic / model.rack_link / network::racks(cluster).1 as f64,

@@ -1,5 +1,7 @@
 //! A simulated job: its cluster, its stages, and what each unit computes and moves.
 
+use std::time::Duration;
+
 use marla_common::cluster::Cluster;
 use marla_common::options::RunOptions;
 use marla_common::ranks::Ranked;
@@ -38,8 +40,24 @@ impl Scene<'_> {
         }
     }
 
+    /// The time that the unit takes on a core that maps so many bytes a second.
+    pub(super) fn seconds_of(&self, stage: StageIndex, unit: Unit, bytes_per_second: f64) -> f64 {
+        let effort = if stage == MAP_STAGE { 1.0 } else { self.model.reduce_effort };
+        let by_size = effort * self.work_of(stage, unit) as f64 / bytes_per_second;
+        (by_size + self.model.unit_cost.as_secs_f64()) * self.length_of(stage, unit)
+    }
+
+    /// The time from the end of the stage before to the start of this one, or to the commit if there is no such stage.
+    pub(super) fn time_before(&self, stage: StageIndex) -> Duration {
+        match stage.0 {
+            0 => Duration::ZERO,
+            1 if self.shape.reducers > 0 => self.model.stage_cost,
+            _ => self.model.stage_cost + self.model.closing,
+        }
+    }
+
     /// How many times as long as the mean the unit takes. It is the same at every attempt.
-    pub(super) fn length_of(&self, stage: StageIndex, unit: Unit) -> f64 {
+    fn length_of(&self, stage: StageIndex, unit: Unit) -> f64 {
         let draw =
             checksum(self.seed ^ u64::from(stage.0) << 32, &unit.to_le_bytes()) as f64 / u64::MAX as f64;
         1.0 + self.model.unit_spread * (2.0 * draw - 1.0)

@@ -6,7 +6,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use marla_common::Result;
 use marla_common::text::printable;
 use marla_lab::experiment::Purpose;
-use marla_lab::plan::{self, ClusterPlan, Prediction};
+use marla_lab::plan::{self, ClusterPlan, Interval, Prediction};
 use marla_storage::machine;
 
 use super::read;
@@ -49,6 +49,13 @@ fn describe(ClusterPlan { settings, predictions }: &ClusterPlan) -> String {
         if let Some((best, value)) = prediction.best.zip(time_at(prediction, prediction.best)) {
             let before = time_at(&predictions[0], predictions[0].best).filter(|_| column > 0);
             text += &format!(" at best {}, with {}", compared(value, before), settings[best]);
+            if let Some(Interval { low, high }) = prediction.intervals[best] {
+                text += &format!(
+                    "\n  95% interval of a real run: {} to {}",
+                    seconds(value * low),
+                    seconds(value * high)
+                );
+            }
         }
         if let [(bottleneck, _), ..] = prediction.needs[..] {
             let needs: Vec<_> =
@@ -58,6 +65,9 @@ fn describe(ClusterPlan { settings, predictions }: &ClusterPlan) -> String {
         if let Some(why) = prediction.seconds.iter().find_map(|seconds| seconds.as_ref().err()) {
             text += &format!("\n  where it fails: {why}");
         }
+    }
+    if predictions.iter().all(|prediction| prediction.intervals.iter().all(Option::is_none)) {
+        text += "\n\nThese times have no interval. For one, let model.fit find the rate from real runs of this job.";
     }
     text
 }

@@ -294,8 +294,7 @@ impl<'a> World<'a> {
                 Action::Keep { .. } => {}
                 Action::Log(log_event) => self.log(log_event),
                 Action::Plan(PlanRequest { stage, serial }) => {
-                    let cost = if stage == MAP_STAGE { Duration::ZERO } else { self.scene.model.stage_cost };
-                    self.schedule(self.now + cost, Step::Plan { stage, serial });
+                    self.schedule(self.now + self.scene.time_before(stage), Step::Plan { stage, serial });
                 }
                 Action::Abort { error, .. } => self.ending = Some(Err(Error::failed(error.message))),
             }

@@ -227,8 +227,7 @@ impl World<'_> {
             let outcome = UnitOutcome::Failed(Error::failed(INJECTED_FAILURE));
             return machine.handle(self.now, WorkerEvent::UnitEnded { slot, outcome });
         };
-        let by_size = scene.work_of(held.stage, unit) as f64 / pace.bytes_per_second;
-        let usual = (by_size + scene.model.unit_cost.as_secs_f64()) * scene.length_of(held.stage, unit);
+        let usual = scene.seconds_of(held.stage, unit, pace.bytes_per_second);
         let nominal = bounded_duration(usual * slowdown * held.luck);
         let (start, traffic) = (self.now.max(held.ready), scene.traffic_of(held.stage, unit, id));
         let fetched = self.surroundings.borrow_mut().network.transfer(id, start, traffic);

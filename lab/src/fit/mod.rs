@@ -1,0 +1,91 @@
+//! Fits the simulator to real or emulated runs, and says how far to trust it.
+//!
+//! `runs` reads their reports, and `timing` finds the effort of each part of the job. That effort depends on things
+//! that the simulator does not model, such as caches and shared memory channels, so a `regression` learns it from the
+//! circumstances of each run. `calibration` then gives each setting the effort that its own circumstances predict.
+
+mod calibration;
+mod regression;
+mod runs;
+mod tasks;
+mod timing;
+
+use std::time::Duration;
+
+use crate::experiment::model::Model;
+use crate::simulator::bounded_duration;
+use crate::statistics::Summary;
+pub use calibration::{Fitting, calibrate};
+use regression::Regression;
+use runs::FittedRun;
+pub use runs::{FittedRuns, Site};
+use timing::{Part, Timing};
+
+const FEATURES: usize = 6;
+
+/// How strongly each of `Fit::features` may be expected to change the logarithm of a part's effort for each byte.
+fn priors(part: Part) -> [f64; FEATURES] {
+    match part {
+        Part::Map | Part::Reduce => [50.0, 0.2, 0.3, 0.03, 0.03, 0.03],
+        // These wait for storage, and have fixed costs.
+        Part::OtherStages | Part::Commit => [50.0, 0.5, 0.5, 0.2, 0.1, 0.3],
+    }
+}
+
+pub struct Fit {
+    pub runs: usize,
+    /// What is the same for every setting, with the effort of the map stage in a typical run.
+    pub model: Model,
+    /// The mean `sizes` of the runs.
+    middle: [f64; 3],
+    /// In the order of `Part::ALL`. `None` for a part that the job does not have.
+    efforts: [Option<Regression<FEATURES>>; 4],
+}
+
+/// The logarithms of the number of nodes, the size of a unit and the size of the input.
+fn sizes(timing: &Timing) -> [f64; 3] {
+    [timing.nodes, timing.amount / timing.units, timing.amount].map(f64::ln)
+}
+
+impl Fit {
+    /// `runs` are of one job, and there is at least one.
+    pub fn of(runs: &[&FittedRun]) -> Self {
+        let sum = |value: &dyn Fn(&FittedRun) -> f64| runs.iter().map(|run| value(run)).sum::<f64>();
+        let middle = std::array::from_fn(|kind| sum(&|run| sizes(&run.timing)[kind]) / runs.len() as f64);
+        // A stall can only make a task seem dearer, so the lower runs are the truer ones.
+        let task_cost = Summary::of(runs.iter().filter_map(|run| run.tasks.cost)).map(|all| all.quartiles[1]);
+        let task_cost = task_cost.unwrap_or(Model::default().task_cost.as_secs_f64());
+        let (amount, has_bytes) = (sum(&|run| run.timing.amount), runs[0].has_bytes);
+        let effort = sum(&|run| run.timing.part(Part::Map).effort_of_units(task_cost)) / amount;
+        let model = Model {
+            rate: has_bytes.then_some(1.0 / effort),
+            unit_cost: if has_bytes { Duration::ZERO } else { bounded_duration(effort) },
+            task_cost: bounded_duration(task_cost),
+            spread: tasks::median(runs.iter().filter_map(|run| run.tasks.spread)).unwrap_or(0.0),
+            shuffle: sum(&|run| run.shuffled_bytes) / amount,
+            ..Model::default()
+        };
+        let mut fit = Self { runs: runs.len(), model, middle, efforts: Default::default() };
+        fit.efforts = Part::ALL.map(|part| {
+            let timings = runs.iter().map(|run| &run.timing).filter(|timing| timing.part(part).effort > 0.0);
+            let observed = |it: &Timing| {
+                (fit.features(it, part), (it.part(part).effort_of_units(task_cost) / it.amount).ln())
+            };
+            let observations: Vec<_> = timings.map(observed).collect();
+            (2 * observations.len() > runs.len()).then(|| Regression::fit(priors(part), &observations))
+        });
+        fit
+    }
+
+    fn features(&self, timing: &Timing, part: Part) -> [f64; FEATURES] {
+        let (crowding, sizes) = (timing.part(part).crowding, sizes(timing));
+        let [nodes, unit, input] = std::array::from_fn(|kind| sizes[kind] - self.middle[kind]);
+        [1.0, crowding.emptiness, crowding.overload, nodes, unit, input]
+    }
+
+    /// The part's effort in a run like this one, and the margin of its logarithm.
+    fn effort(&self, timing: &Timing, part: Part) -> Option<(f64, f64)> {
+        let (regression, features) = (self.efforts[part as usize].as_ref()?, self.features(timing, part));
+        Some((timing.amount * regression.predict(&features).exp(), regression.margin(&features)))
+    }
+}
