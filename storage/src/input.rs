@@ -12,7 +12,7 @@ use marla_common::{Error, IoContext, Result};
 use rustix::fs::{AtFlags, StatxFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::fs::{SharedFile, refreshed};
+use crate::fs::{SharedFile, if_present, refreshed};
 use crate::placement::{FileCopies, LocalCopies};
 use crate::read_ahead::AHEAD_BYTES;
 use crate::timing;
@@ -77,11 +77,14 @@ impl InputFile {
         Ok(input)
     }
 
+    /// A file that is gone has changed. One that cannot be read just now may well be the same, so that is an error.
+    pub fn is_unchanged(&self) -> Result<bool> {
+        let stamp = if_present(&self.path, || Stamp::of(&File::open(refreshed(&self.path))?))?;
+        Ok(stamp == Some(self.stamp))
+    }
+
     pub fn ensure_unchanged(&self) -> Result<()> {
-        match File::open(refreshed(&self.path)).and_then(|file| Stamp::of(&file)) {
-            Ok(stamp) if stamp == self.stamp => Ok(()),
-            _ => Err(changed(&self.path)),
-        }
+        if self.is_unchanged()? { Ok(()) } else { Err(changed(&self.path)) }
     }
 }
 
@@ -190,5 +193,26 @@ impl ReadAt for Input {
 
     fn expect_in_order(&self, bytes: Range<u64>) {
         self.file.expect_in_order(self.without_copies(bytes.start..bytes.end.min(bytes.start + AHEAD_BYTES)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_input_that_cannot_be_read_is_not_said_to_have_changed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("input");
+        std::fs::write(&path, "text").unwrap();
+        let input = InputFile::find(&path).unwrap();
+        assert!(input.is_unchanged().unwrap());
+        std::fs::write(&path, "longer text").unwrap();
+        assert!(!input.is_unchanged().unwrap());
+        std::fs::remove_file(&path).unwrap();
+        assert!(!input.is_unchanged().unwrap());
+        // A link to itself gives an error that even root cannot get past.
+        std::os::unix::fs::symlink(&path, &path).unwrap();
+        assert!(input.ensure_unchanged().unwrap_err().message.contains("cannot read"));
     }
 }

@@ -100,17 +100,18 @@ impl Request {
     }
 
     /// The files that are kept, and then the new ones, which have no blocks yet.
-    fn files(&self, mut files: Vec<PlacedFile>, remarks: &mut Vec<String>) -> Result<Vec<PlacedFile>> {
+    fn files(&self, earlier: Vec<PlacedFile>, remarks: &mut Vec<String>) -> Result<Vec<PlacedFile>> {
         let given = self.inputs.iter().map(|given| file_of(given)).collect::<Result<Vec<_>>>()?;
         let named = find_inputs(&given, Selection::Data)?.files;
         let paths: HashSet<_> = named.iter().map(|file| file.path.clone()).collect();
-        // A file that cannot be read just now may well be unchanged, and `--prune` would delete its copies.
-        for PlacedFile { file, .. } in &files {
-            marla_storage::fs::if_present(&file.path, || std::fs::File::open(&file.path))?;
+        let (mut files, mut dropped) = (Vec::new(), Vec::new());
+        for placed in earlier {
+            if placed.file.is_unchanged()? {
+                files.push(placed);
+            } else if !paths.contains(&placed.file.path) {
+                dropped.push(placed.file.path);
+            }
         }
-        let changed = files.extract_if(.., |placed| placed.file.ensure_unchanged().is_err());
-        let dropped: Vec<_> =
-            changed.map(|placed| placed.file.path).filter(|path| !paths.contains(path)).collect();
         if !dropped.is_empty() {
             let names = first_few(dropped.iter().map(OsText::to_string), 3, ", ");
             remarks.push(format!("no longer placed, since changed or gone: {names}"));
