@@ -9,6 +9,7 @@ mod dependencies;
 mod docs;
 mod each;
 mod faults;
+mod fitting;
 mod formats;
 mod gpus;
 mod hadoop;
