@@ -10,6 +10,7 @@ use marla_common::stage::MAP;
 use marla_report::{NodeReport, Report};
 
 use crate::cluster_file::class_of;
+use crate::experiment::model::Interval;
 use crate::simulator::CoreUse;
 
 pub const SECONDS: &str = "seconds";
@@ -47,6 +48,11 @@ const OF_ALLOCATIONS: [(&str, &str); 3] = [
     ("cut_off_percent", "core time in units that a limit cut off (%)"),
     ("idle_percent", "core time left idle (%)"),
 ];
+/// The measures of a simulated run whose model was fitted.
+const OF_INTERVAL: [(&str, &str); 2] = [
+    ("seconds_low", "low end of a real run's time (s)"),
+    ("seconds_high", "high end of a real run's time (s)"),
+];
 /// The measures of a job that was simulated in a mix.
 const OF_MIX: [(&str, &str); 1] = [(MIX_SECONDS, "time of the whole mix (s)")];
 /// The measures of each class of nodes, which are named by the class and one of these endings. They are its share of
@@ -57,7 +63,7 @@ const MOST_CLASSES: usize = 16;
 
 /// The measures with fixed names, each with its title.
 fn titled() -> impl Iterator<Item = (&'static str, &'static str)> {
-    OF_RUN.into_iter().chain(AGAINST_BASELINE).chain(OF_ALLOCATIONS).chain(OF_MIX)
+    OF_RUN.into_iter().chain(AGAINST_BASELINE).chain(OF_INTERVAL).chain(OF_ALLOCATIONS).chain(OF_MIX)
 }
 
 pub fn check(measure: &str, has_class: impl Fn(&str) -> bool) -> Result<(), String> {
@@ -82,6 +88,11 @@ pub fn title(measure: &str) -> String {
     }
     let known = titled().find(|&(name, _)| name == measure).map(|(_, title)| title.to_owned());
     known.unwrap_or_else(|| measure.replace("_percent", " (%)").replace('_', " "))
+}
+
+pub fn of_interval(interval: Option<Interval>, seconds: f64) -> impl Iterator<Item = (String, f64)> {
+    let ends = interval.into_iter().flat_map(move |Interval { low, high }| [low * seconds, high * seconds]);
+    OF_INTERVAL.iter().map(|&(name, _)| name.to_owned()).zip(ends)
 }
 
 /// Empty if no allocation was simulated.

@@ -12,13 +12,13 @@ use rand::seq::SliceRandom;
 
 use crate::child::ChildRunner;
 use crate::experiment::setting::Setting;
-use crate::experiment::{Experiment, Purpose, read_report};
+use crate::experiment::{Experiment, Purpose};
 use crate::measures::{self, EFFICIENCY, SECONDS, SPEEDUP};
 use crate::mixes::Mixes;
 use crate::parallel::in_parallel;
 use crate::results::findings::Findings;
 pub use crate::results::store::Machine;
-use crate::results::store::{Mode, Run, Store};
+use crate::results::store::{Mode, Run, Store, read_report};
 use crate::results::{self, Written, dependencies};
 use crate::simulator;
 
@@ -101,6 +101,7 @@ fn run_one(runner: &ChildRunner, mixes: &Mixes, reports: &Path, setting: &Settin
         Some(cluster) if experiment.purpose != Purpose::Sweep => {
             simulator::run(setting, cluster, seed).map(|simulated| {
                 run.measures = measures::of_allocations(simulated.core_use);
+                run.measures.extend(measures::of_interval(setting.model.interval, simulated.report.seconds));
                 simulated.report
             })
         }

@@ -16,7 +16,8 @@ fn parts(megabytes: u64, threads: u64) -> [f64; 4] {
 
 fn report(megabytes: u64, threads: u64, slowness: f64) -> String {
     let [map, reduce, assemble, commit] = parts(megabytes, threads).map(|seconds| seconds * slowness);
-    let stages = [("map", megabytes, 0.0, map), ("reduce", 8, map, reduce), ("assemble", 8, map + reduce, assemble)];
+    let stages =
+        [("map", megabytes, 0.0, map), ("reduce", 8, map, reduce), ("assemble", 8, map + reduce, assemble)];
     let described = stages.map(|(name, units, ..)| {
         json!({"name": name, "units": units, "bytes": megabytes * 1_000_000, "finished_units": units, "reused_units": 0})
     });
@@ -59,9 +60,13 @@ fn several_runs_predict_every_part_of_a_larger_job_on_other_cores() {
     let sandbox = with_runs();
     for (fit, threads) in [("'runs'", 1), ("'runs'", 2), ("'runs'", 4), ("['runs', 'stalled.json']", 4)] {
         let truth: f64 = parts(800, threads).iter().sum();
-        let [low, seconds, high] = predicted(&sandbox, &format!("size = '800MB'\ncores = {threads}\nmodel.fit = {fit}"));
+        let [low, seconds, high] =
+            predicted(&sandbox, &format!("size = '800MB'\ncores = {threads}\nmodel.fit = {fit}"));
         assert!((seconds / truth - 1.0).abs() < 0.05, "{fit}, {threads} threads: {seconds} is not {truth}");
-        assert!(low < truth && truth < high, "{fit}, {threads} threads: {truth} is not within {low} to {high}");
+        assert!(
+            low < truth && truth < high,
+            "{fit}, {threads} threads: {truth} is not within {low} to {high}"
+        );
     }
 }
 
@@ -87,10 +92,15 @@ fn a_plan_has_an_interval_only_if_runs_of_its_job_set_the_rate() {
         sandbox.write("plan.toml", format!("{setting}size = '200MB'\npolicy = 'adaptive'\n{keys}\n"));
         sandbox.run("plan plan.toml")
     };
-    let fitted = plan(SETTING, "model.fit = 'runs'").exits(0).says("(12 runs of stream)").says("leaves out 1 run");
+    let fitted =
+        plan(SETTING, "model.fit = 'runs'").exits(0).says("(12 runs of stream)").says("leaves out 1 run");
     assert!(fitted.stdout.contains("95% interval of a real run: "), "{}", fitted.stdout);
     let other_job = SETTING.replace("stream", "word-count");
-    for (setting, keys) in [(SETTING, ""), (SETTING, "model = { fit = 'runs', rate = '1MB' }"), (&other_job, "model.fit = 'runs'")] {
+    for (setting, keys) in [
+        (SETTING, ""),
+        (SETTING, "model = { fit = 'runs', rate = '1MB' }"),
+        (&other_job, "model.fit = 'runs'"),
+    ] {
         assert!(plan(setting, keys).exits(0).stdout.contains("These times have no interval"), "{keys}");
     }
     sandbox.shell("mkdir empty");

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result};
 use marla_dependencies::DependencyRecord;
+use marla_report::Report;
 use marla_storage::fs;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,10 @@ const VERSION: u32 = 1;
 const MANIFEST: &str = "sweep.json";
 const RUNS: &str = "runs.jsonl";
 pub const REPORTS: &str = "reports";
+
+pub fn read_report(path: &Path) -> Result<Report> {
+    fs::parse_stored(path, &fs::Limit::STORED.read(path)?, Report::VERSION)
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

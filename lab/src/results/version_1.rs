@@ -7,8 +7,9 @@ use std::path::Path;
 
 use marla_dependencies::{DependencyRecord, SearchResult};
 
-use super::store::{Mode, Run};
-use crate::experiment::read_report;
+use super::store::{
+    read_report, {Mode, Run},
+};
 use crate::measures;
 
 /// Adds the cores, the counters and the faults from the run's report, if that is still there.
