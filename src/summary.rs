@@ -126,7 +126,7 @@ pub fn runs(report: &Report) -> Vec<String> {
         if run.ending == RunEnding::Unknown {
             return ending;
         }
-        let nodes = counted(run.nodes.iter().filter(|node| node.cores > 0).count() as u64, "node");
+        let nodes = counted(run.node_count, "node");
         format!("{ending}, {}, {nodes}, {}", seconds(run.seconds), counted(run.failures, "failed attempt"))
     };
     (1..).zip(&report.runs).filter(|_| report.runs.len() > 1).map(line).collect()

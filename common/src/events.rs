@@ -27,12 +27,14 @@ pub fn read_log(log: &[u8]) -> Result<impl Iterator<Item = TimedEvent>> {
     }
 }
 
-/// The first release logged the cause of a departure only as a sentence. Reports need one of those causes as a type.
+/// The first release logged the cause of a departure only as a sentence. Reports need two of those causes as types.
 fn with_typed_reason(mut record: TimedEvent) -> TimedEvent {
-    if let LogEvent::Left { reason: reason @ None, cause, .. } = &mut record.log_event
-        && cause == "its worker was asked to stop"
-    {
-        *reason = Some(Departure::AskedToStop);
+    if let LogEvent::Left { reason: reason @ None, cause, .. } = &mut record.log_event {
+        *reason = match cause.as_str() {
+            "its worker was asked to stop" => Some(Departure::AskedToStop),
+            "the job ended" => Some(Departure::JobEnded),
+            _ => None,
+        };
     }
     record
 }
@@ -355,7 +357,7 @@ mod tests {
             events[..],
             [
                 LogEvent::Left { reason: Some(Departure::AskedToStop), .. },
-                LogEvent::Left { reason: None, .. },
+                LogEvent::Left { reason: Some(Departure::JobEnded), .. },
                 LogEvent::Struck { reason: None, .. }
             ]
         ));

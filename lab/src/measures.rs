@@ -107,6 +107,13 @@ pub fn of_faults(report: &Report) -> BTreeMap<String, f64> {
     report.faults_fired.iter().map(|(fault, &times)| (format!("{FIRED}{fault}"), times as f64)).collect()
 }
 
+/// Nodes that took the place of others, as when an allocation ended, add no cores.
+fn cores_at_once(report: &Report) -> f64 {
+    let joined = report.nodes.iter().filter(|node| node.cores > 0).count() as u64;
+    let at_once = if report.most_nodes > 0 { report.most_nodes.min(joined) } else { joined };
+    report.nodes.iter().map(|node| f64::from(node.cores)).sum::<f64>() * at_once as f64 / joined as f64
+}
+
 pub fn of(report: &Report, cluster: Option<&Cluster>) -> BTreeMap<String, f64> {
     let work: u64 = report.stages.iter().map(|stage| stage.bytes).sum();
     let failed =
@@ -120,7 +127,7 @@ pub fn of(report: &Report, cluster: Option<&Cluster>) -> BTreeMap<String, f64> {
         Some(failed.count() as f64),
         Some(report.nodes.iter().map(|node| f64::from(node.strikes)).sum()),
         report.transferred_fraction.map(|share| share * 100.0),
-        Some(report.nodes.iter().map(|node| f64::from(node.cores)).sum()),
+        Some(cores_at_once(report)),
         report.usage.map(|usage| usage.read_bytes as f64),
         report.usage.map(|usage| usage.worker_peak_bytes as f64),
         report.usage.and_then(|usage| usage.program_peak_bytes).map(|bytes| bytes as f64),

@@ -28,9 +28,7 @@ pub async fn close(handle: &Handle, is_complete: bool) {
         let mut state = handle.state();
         state.is_closing = true;
         state.feed(Event::Halted);
-        for node in Vec::from_iter(state.roster.links().keys().copied()) {
-            state.update_timesheet(node, |sheet, now| sheet.take(node, now));
-        }
+        state.log_timesheets();
         state.roster.links().values().for_each(|link| link.tell_over());
         if is_complete || state.liveness.doubts_since().is_some() {
             state.roster.disconnect_all();

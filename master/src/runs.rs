@@ -39,8 +39,14 @@ pub struct StoredRuns {
 
 impl StoredRuns {
     pub fn read(dir: &JobDir, epoch: Epoch) -> Result<Self> {
-        let latest = Fold::of_log(&fs::read_if_present(&dir.events(epoch))?.unwrap_or_default())?;
+        let Self { latest, .. } = Self::read_latest(dir, epoch)?;
         Ok(Self { earlier: runs_before(epoch, &latest, |epoch| earlier_log(dir, epoch)), latest })
+    }
+
+    /// Spares the file server the earlier logs, for a reader that wants only the present state.
+    pub fn read_latest(dir: &JobDir, epoch: Epoch) -> Result<Self> {
+        let latest = Fold::of_log(&fs::read_if_present(&dir.events(epoch))?.unwrap_or_default())?;
+        Ok(Self { earlier: Vec::new(), latest })
     }
 
     pub fn runs(&self) -> Runs<'_> {

@@ -130,6 +130,13 @@ impl State {
     }
 
     /// `update` is given the master's age, and what it returns is logged.
+    /// Logs all that the workers' clocks have measured so far.
+    pub fn log_timesheets(&mut self) {
+        for node in Vec::from_iter(self.roster.links().keys().copied()) {
+            self.update_timesheet(node, |sheet, now| sheet.take(node, now));
+        }
+    }
+
     pub fn update_timesheet(
         &mut self,
         node: NodeId,

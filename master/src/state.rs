@@ -194,6 +194,10 @@ impl State {
     }
 
     pub fn log(&mut self, log_event: LogEvent) {
+        // Otherwise the last bytes of one stage would count for the next.
+        if matches!(log_event, LogEvent::Planned { .. }) {
+            self.log_timesheets();
+        }
         trace::event(&self.fold, &log_event);
         self.announce(&log_event);
         if let LogEvent::Finished { .. }

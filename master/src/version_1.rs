@@ -36,7 +36,7 @@ pub fn complete_spec(stored: &mut StoredSpec, dir: &JobDir, bytes: &[u8]) -> Res
     }
     if stored.version == 1 {
         stored.programs_of_version_1 = Some(fs::parse_stored::<Spec>(&dir.spec(), bytes, 1)?.job.programs);
-        stored.conditions = conditions_of(&StoredRuns::read(dir, dir.last_epoch())?.report());
+        stored.conditions = conditions_of(&StoredRuns::read_latest(dir, dir.last_epoch())?.report());
     }
     Ok(())
 }

@@ -3,6 +3,8 @@
 //! `suspects` and `setbacks` work out the time that was lost to each possible cause. Those that cost enough are named,
 //! dearest first.
 
+use std::collections::HashSet;
+
 use marla_common::RESUME;
 use marla_common::text::{counted, seconds};
 use serde::{Deserialize, Serialize};
@@ -148,6 +150,8 @@ fn merged(suspects: impl Iterator<Item = CauseReport>) -> Vec<CauseReport> {
             Some((first, others)) => {
                 *others += u64::from(suspect.seconds >= first.seconds / 100.0);
                 first.seconds += suspect.seconds;
+                let known: HashSet<_> = first.nodes.iter().cloned().collect();
+                first.nodes.extend(suspect.nodes.into_iter().filter(|node| !known.contains(node)));
             }
             None => groups.push((suspect, 0)),
         }

@@ -11,6 +11,8 @@ pub struct Evidence<'a> {
     /// The report, with its nodes still in the order of their ids.
     pub report: &'a Report,
     pub ledger: Ledger,
+    /// Whether the run before it was stopped. Units are also reused after a failure, and by an update.
+    pub follows_stop: bool,
     pub reading: f64,
     pub computing: f64,
     pub writing: f64,
@@ -19,7 +21,7 @@ pub struct Evidence<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn new(report: &'a Report, ledger: Ledger) -> Self {
+    pub fn new(report: &'a Report, ledger: Ledger, follows_stop: bool) -> Self {
         let (timed, assigned) = (ledger.timed, ledger.occupancy.assigned);
         let busy = timed.reading + timed.computing + timed.writing;
         // Workers have not yet reported their last moments. In a running job those are assumed to be like the rest.
@@ -29,7 +31,7 @@ impl<'a> Evidence<'a> {
             .map(|time| if busy > 0.0 { time * accounted / busy } else { 0.0 });
         let flushing = timed.flushing.min(assigned - accounted);
         let between = assigned - accounted - flushing;
-        Self { report, ledger, reading, computing, writing: writing + flushing, between }
+        Self { report, ledger, follows_stop, reading, computing, writing: writing + flushing, between }
     }
 
     pub fn busy(&self) -> f64 {

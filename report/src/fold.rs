@@ -12,6 +12,7 @@ use marla_common::ranks::MIDDLE_RANK;
 use marla_common::{AttemptId, NodeId, Result, StageIndex, TaskId};
 
 use super::forecast::{Forecast, Progress};
+use super::secrets::without_secrets;
 use super::ledger::{Ledger, Phase};
 use super::paged_list::PagedList;
 use super::runs::{RunLinks, Runs};
@@ -162,7 +163,7 @@ impl Fold {
     }
 
     fn phase(&self) -> Phase {
-        match self.report.stages.get(self.stage.index()).filter(|stage| stage.finished_units < stage.units) {
+        match self.report.stages.get(self.stage.index()).filter(|stage| !stage.is_settled()) {
             None => Phase::Planning,
             Some(_) if self.first_task.is_none() => Phase::Gathering,
             Some(_) if self.report.alerts.outages.last().is_some_and(|it| it.end.is_none()) => Phase::Outage,
@@ -191,7 +192,7 @@ impl Fold {
                 let so_far = std::mem::take(&mut self.report);
                 self.report =
                     Report { version: Report::VERSION, job, policy, emulated: *emulated, faults, ..so_far };
-                self.report.command.clone_from(command);
+                self.report.command = without_secrets(command);
             }
             LogEvent::Dated { output, unix_time } => {
                 (self.report.output, self.unix_start) = (output.clone(), Some(unix_time - at));
@@ -432,6 +433,7 @@ impl Fold {
         report.unix_time = self.unix_start.map(|start| start + now);
         let ratio = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
         report.seconds = self.job_time(now);
+        report.most_nodes = self.ledger.seats.most_nodes;
         report.wait_seconds = self.first_task.unwrap_or(now);
         let reusable =
             (0..).zip(&report.stages).filter(|(index, _)| !self.rechecks.contains(&StageIndex(*index)));

@@ -18,6 +18,7 @@ mod paged_list;
 mod running_units;
 mod runs;
 mod seats;
+mod secrets;
 mod setbacks;
 mod slow_nodes;
 mod stage_suspects;
@@ -65,6 +66,9 @@ pub struct Report {
     pub emulated: bool,
     pub seconds: f64,
     pub wait_seconds: f64,
+    /// How many nodes were at work at once. It is 0 in a report of the first release.
+    #[serde(default)]
+    pub most_nodes: u64,
     /// For the running stage and all that are to come.
     #[serde(default)]
     pub seconds_left: Option<f64>,
@@ -144,6 +148,11 @@ pub struct StageReport {
 }
 
 impl StageReport {
+    /// Whether every unit has finished or has been given up.
+    fn is_settled(&self) -> bool {
+        self.finished_units.saturating_add(self.failed_units) >= self.units
+    }
+
     /// What a bar of progress shows, which never goes back.
     pub fn reached_units(&self) -> u64 {
         self.finished_units + self.redoing_units

@@ -54,6 +54,9 @@ pub struct RunReport {
     pub wait_seconds: f64,
     pub ending: RunEnding,
     pub error: Option<String>,
+    /// How many nodes joined.
+    pub node_count: u64,
+    /// Empty if the report leaves any attempts out, so that a page's polls stay small.
     pub nodes: Vec<NodeReport>,
     /// How many attempts failed or were lost.
     pub failures: u64,
@@ -179,7 +182,9 @@ impl Runs<'_> {
     }
 
     fn evidence(&self, now: f64) -> Vec<Evidence<'_>> {
-        self.all().map(|fold| Evidence::new(fold.current(), fold.ledger_at(now))).collect()
+        let was_stopped = self.earlier.iter().map(|fold| fold.current().status == JobStatus::Stopped);
+        let runs = self.all().zip([false].into_iter().chain(was_stopped));
+        runs.map(|(fold, follows_stop)| Evidence::new(fold.current(), fold.ledger_at(now), follows_stop)).collect()
     }
 
     /// A result may be proved wrong only in a later run than its own.
@@ -207,10 +212,11 @@ impl Runs<'_> {
                 (JobStatus::Stopped, None) => RunEnding::Stopped,
             };
             let failures = fold.attempts_with(Outcome::Failed) + fold.attempts_with(Outcome::Lost);
-            let failed_attempts = if with_attempts { fold.failed_attempts() } else { Vec::new() };
+            let node_count = nodes.iter().filter(|node| node.cores > 0).count() as u64;
+            let (nodes, failed_attempts) = if with_attempts { (nodes, fold.failed_attempts()) } else { Default::default() };
             let start = end;
             end += seconds;
-            RunReport { start, seconds, wait_seconds, ending, error, nodes, failures, failed_attempts }
+            RunReport { start, seconds, wait_seconds, ending, error, node_count, nodes, failures, failed_attempts }
         };
         self.all().map(describe).collect()
     }

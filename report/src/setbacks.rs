@@ -161,8 +161,8 @@ fn core_seconds_by_node(run: &Evidence<'_>) -> Vec<BySetback<f64>> {
     let mut charge = |node: NodeId, setback: Setback, core_seconds: f64| {
         costs.get_mut(node.index()).map_or((), |cost| cost[setback as usize] += core_seconds)
     };
-    for (stage, occupancy) in ledger.stages.iter().zip(&ledger.occupancy.stages) {
-        occupancy.retries_for.inspect(|&(node, setback)| charge(node, setback, occupancy.idle));
+    for (index, (stage, occupancy)) in ledger.stages.iter().zip(&ledger.occupancy.stages).enumerate() {
+        run.retry_behind_tail(index).inspect(|&(node, setback)| charge(node, setback, occupancy.idle));
         for (&node, &wrong) in &stage.wrong {
             let units = stage.units.get(&node).copied().unwrap_or_default();
             charge(node, Setback::Wrong, units.seconds * wrong as f64 / units.count.max(wrong).max(1) as f64);

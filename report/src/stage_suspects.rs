@@ -1,7 +1,8 @@
 //! The causes of delay that lie in one stage: its slow nodes, and whatever explains its tail.
 
+use marla_common::NodeId;
 use marla_common::events::UnitTimes;
-use marla_common::occupancy::StageOccupancy;
+use marla_common::occupancy::{Setback, StageOccupancy};
 use marla_common::stage::SizedBy;
 use marla_common::text::{counted, first_few, grouped, seconds, size};
 
@@ -26,30 +27,49 @@ struct StageEvidence<'a> {
 }
 
 impl Evidence<'_> {
-    pub fn of_stage(&self, index: usize) -> Vec<CauseReport> {
-        let (ledger, stage) = (&self.ledger, &self.report.stages[index]);
+    fn stage(&self, index: usize) -> Option<StageEvidence<'_>> {
+        let (ledger, stage) = (&self.ledger, self.report.stages.get(index)?);
         let (cores, nodes) = (ledger.seats.count.max(1), ledger.seats.most_nodes);
-        let accounts = ledger.stages.get(index).zip(ledger.occupancy.stages.get(index));
-        accounts.map_or(Vec::new(), |(account, occupancy)| {
-            StageEvidence { run: self, stage, account, occupancy, cores, nodes }.suspects()
-        })
+        let (account, occupancy) = ledger.stages.get(index).zip(ledger.occupancy.stages.get(index))?;
+        Some(StageEvidence { run: self, stage, account, occupancy, cores, nodes })
+    }
+
+    pub fn of_stage(&self, index: usize) -> Vec<CauseReport> {
+        self.stage(index).map_or(Vec::new(), |stage| stage.suspects())
+    }
+
+    /// The setback whose retry the stage's idle cores waited for.
+    pub fn retry_behind_tail(&self, index: usize) -> Option<(NodeId, Setback)> {
+        self.stage(index)?.retry_behind_tail()
     }
 }
 
 impl StageEvidence<'_> {
+    /// The units that this run had to do.
+    fn due(&self) -> u64 {
+        self.stage.units.saturating_sub(self.stage.reused_units)
+    }
+
+    fn lacks_work(&self) -> bool {
+        self.due() < self.cores || self.occupancy.tasks < self.nodes.min(self.due())
+    }
+
+    /// Cores that never had a unit would have been idle without any retry.
+    fn retry_behind_tail(&self) -> Option<(NodeId, Setback)> {
+        self.occupancy.retries_for.filter(|_| !self.lacks_work())
+    }
+
     /// All the stage's idle time is blamed on the first cause that explains it.
     fn suspects(&self) -> Vec<CauseReport> {
-        let Self { run, stage, occupancy, cores, nodes, .. } = *self;
+        let Self { run, stage, occupancy, cores, .. } = *self;
         let mut slow = slow_nodes(self.account);
         slow.sort_by(|a, b| b.factor.total_cmp(&a.factor));
-        let is_complete_or_running =
-            stage.finished_units >= stage.units || run.report.status == JobStatus::Running;
-        let due = stage.units.saturating_sub(stage.reused_units);
-        let lacks_work = due < cores || occupancy.tasks < nodes.min(due);
+        let is_complete_or_running = stage.is_settled() || run.report.status == JobStatus::Running;
+        let (due, lacks_work, waits_for_retry) = (self.due(), self.lacks_work(), self.retry_behind_tail().is_some());
         let waits_for_slow = !lacks_work && slow.iter().any(|it| it.node == occupancy.last_finisher);
-        let tail = if waits_for_slow || occupancy.retries_for.is_some() || !is_complete_or_running {
+        let tail = if waits_for_slow || waits_for_retry || !is_complete_or_running {
             None
-        } else if due < cores && stage.units >= cores {
+        } else if run.follows_stop && due < cores && stage.units >= cores {
             let finding =
                 format!("the job resumed with only {} of {} left", counted(due, "unit"), stage.name);
             Some(run.suspect(Cause::Restarts, occupancy.idle, finding, RESTART_ADVICE))
@@ -60,7 +80,7 @@ impl StageEvidence<'_> {
             self.long_unit().or_else(|| Some(if are_few { self.few_tasks() } else { self.uneven_end() }))
         };
         // With a retry at the end, `setbacks` has the tail.
-        let held_up = if waits_for_slow && occupancy.retries_for.is_none() { occupancy.idle } else { 0.0 };
+        let held_up = if waits_for_slow && !waits_for_retry { occupancy.idle } else { 0.0 };
         tail.into_iter().chain(self.slow_node(&slow, held_up)).collect()
     }
 
@@ -75,12 +95,12 @@ impl StageEvidence<'_> {
 
     fn few_tasks(&self) -> CauseReport {
         let Self { run, stage, occupancy, cores, nodes, .. } = *self;
-        let (amount, resources, advice) = if stage.units >= cores && self.would_gain_by_more_tasks() {
+        let (amount, resources, advice) = if self.due() >= cores && self.would_gain_by_more_tasks() {
             let advice =
                 "make more tasks: raise --tasks or --tasks-per-node, or use --policy adaptive without them";
             (counted(occupancy.tasks, "task"), counted(nodes, "node"), advice.into())
         } else {
-            (counted(stage.units, "unit"), counted(cores, "core"), self.how_to_cut_finer())
+            (counted(self.due(), "unit"), counted(cores, "core"), self.how_to_cut_finer())
         };
         let finding = format!("{} had only {amount} for {resources}", stage.name);
         run.suspect(Cause::FewTasks, occupancy.idle, finding, &advice)

@@ -17,6 +17,7 @@ pub fn put_before(run: &mut Report, mut before: Report, heirs: &HashSet<&str>) {
     let start = before.seconds;
     run.seconds += start;
     run.wait_seconds += before.wait_seconds;
+    run.most_nodes = run.most_nodes.max(before.most_nodes);
     run.emulated |= before.emulated;
     // The share that earlier runs had done is no saving for the job as a whole.
     run.reused_fraction = before.reused_fraction;

@@ -4,7 +4,7 @@
 mod outbox;
 
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::ProgressDrawTarget;
 use marla_common::text::printable;
@@ -81,7 +81,8 @@ impl Console {
         let screen = Outbox::get().filter(|_| !ProgressDrawTarget::stderr().is_hidden() && !self.is_quiet);
         let mut milestones = Milestones::default();
         loop {
-            if let Some(progress) = master.progress() {
+            let began = Instant::now();
+            if let Some(progress) = (!self.is_quiet).then(|| master.progress()).flatten() {
                 let (line, Progress { stage, seconds, .. }) = (summary::progress(&progress), progress);
                 if self.is_for_caller {
                     self.say(&format!("progress: {} {} {}", stage.reached_units(), stage.units, stage.name));
@@ -96,7 +97,8 @@ impl Console {
                     self.say(&format!("{} {line}", stage.name));
                 }
             }
-            tokio::time::sleep(REDRAW).await;
+            // A forecast goes through all the nodes, on the thread that serves them. It may have a hundredth of its time.
+            tokio::time::sleep(REDRAW.max(100 * began.elapsed()).min(10 * REDRAW)).await;
         }
     }
 

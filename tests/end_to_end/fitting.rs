@@ -107,3 +107,34 @@ fn a_plan_has_an_interval_only_if_runs_of_its_job_set_the_rate() {
     plan(SETTING, "model.fit = ['runs', 'runs/failed.json']").exits(2).says("failed.json: the run failed");
     plan(SETTING, "model.fit = 'empty'").exits(2).says("holds no reports");
 }
+
+#[test]
+fn a_key_that_is_given_changes_its_own_part_and_no_other() {
+    let sandbox = with_runs();
+    let [map, reduce, assemble, commit] = parts(800, 4);
+    let rest = assemble + commit;
+    for (keys, truth) in [
+        ("stage-cost = '5s'", map + reduce + rest + 10.0),
+        ("closing = 0", map + reduce),
+        ("shuffle = 2", map + 2.0 * reduce + rest),
+        ("rate = '5MB'", 2.0 * (map + reduce) + rest),
+    ] {
+        sandbox.write("grid.toml", format!("repeats = 1\n{SETTING}size = '800MB'\nmodel = {{ fit = 'runs', {keys} }}\n"));
+        sandbox.ok("simulate grid.toml -o out");
+        let seconds = number(&table(&sandbox, "out/runs.csv")[0], "seconds");
+        assert!((seconds / truth - 1.0).abs() < 0.05, "{keys}: {seconds} is not {truth}");
+    }
+}
+
+#[test]
+fn a_sweep_is_fitted_by_the_runs_in_its_table_and_not_by_those_of_earlier_settings() {
+    let sandbox = Sandbox::new();
+    for seconds in ["0.01", "0.02"] {
+        let keys = format!("job = 'each'\nsize = 4\nworkers = 1\ncommand = ['sh', '-c', 'sleep {seconds}']");
+        sandbox.write("grid.toml", format!("repeats = 2\n[set]\n{keys}\nmodel.fit = 'real'\n"));
+        sandbox.ok("sweep grid.toml -o real");
+    }
+    sandbox.ok("simulate grid.toml -o out").says("(2 runs of each)");
+    sandbox.write("bytes.toml", "[set]\nsize = 1000\nmodel.fit = 'real'\n");
+    sandbox.run("plan bytes.toml").exits(2).says("items and bytes cannot be compared");
+}

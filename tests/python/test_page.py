@@ -62,7 +62,7 @@ def assert_faults_are_shown_as_text(page):
     expect(page.locator("#failures")).to_contain_text(f"stderr{AS_TEXT}")
     expect(page.locator("#failures")).to_contain_text("file<img src=x>\\u{1b}[1m")
     expect(page.locator("#failures")).to_contain_text("on w2 lost")
-    expect(page.locator("#failed-units")).to_contain_text(f"on node{AS_TEXT}; tried again")
+    expect(page.locator("#failed-units")).to_contain_text(f"on node{AS_TEXT}; not given up")
     expect(page.locator("#counters")).to_contain_text("fault w2:crash@attempt=2")
     assert page.locator("img").count() == 0 and page.locator("script").count() == 2
     for canvas, colour in [("timeline", name) for name in ("blue", "red", "pink", "amber")] + [("ranks", "purple")]:

@@ -27,12 +27,17 @@ pub enum Work {
 }
 
 impl Work {
-    pub(super) fn take(keys: &mut Keys, workload: &Workload) -> Result<Self> {
+    /// `is_paced` says that the nodes are emulated or simulated. Their time follows the bytes, and not the arithmetic.
+    pub(super) fn take(keys: &mut Keys, workload: &Workload, is_paced: bool) -> Result<Self> {
         Ok(match (keys.take(WORK, keys::number(1e-9..=1e18))?, &workload.input) {
             (Some(amount), _) => Self::Stated(amount),
             (None, Input::Given(paths)) => Self::OfFiles(paths.clone()),
             (None, Input::Generated { kind, size }) => {
-                let each = if kind == MATRICES { (workload.matrices.side as f64).powi(3) } else { 1.0 };
+                let each = match kind.as_str() {
+                    MATRICES if is_paced => workload.matrices.bytes() as f64,
+                    MATRICES => (workload.matrices.side as f64).powi(3),
+                    _ => 1.0,
+                };
                 Self::Generated { kind: kind.clone(), amount: *size as f64 * each }
             }
         })

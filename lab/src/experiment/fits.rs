@@ -50,15 +50,18 @@ impl Fits {
         let fit = source.fits.entry(fitted_job.clone()).or_insert_with(|| {
             Arc::new(Fit::of(&runs.iter().filter(|run| run.job == *fitted_job).collect::<Vec<_>>()))
         });
-        let lacks =
-            |names: &[&str]| names.iter().all(|name| !keys.all.contains_key(&format!("model.{name}")));
+        let is_given = |name: &str| keys.all.contains_key(&format!("model.{name}"));
+        // A report does not say how large its matrices were, and their size changes the time for a byte.
+        let varies_matrices = keys.all.iter().any(|(key, entry)| key.starts_with("matrix-") && entry.varies);
         let fitting = Fitting {
             fit: fit.clone(),
             local_cores: site.cluster.is_none().then_some(site.local_cores),
-            scales_map: lacks(&["rate", "unit-cost"]),
-            scales_reduce: lacks(&["rate", "unit-cost", "shuffle", "reduce-effort"]),
-            sets_closing: lacks(&["closing"]),
-            is_trusted: fitted_job == job,
+            sets_rate: !is_given("rate") && !is_given("unit-cost"),
+            sets_reduce_effort: !is_given("reduce-effort"),
+            sets_closing: !is_given("closing"),
+            gives_interval: fitted_job == job
+                && !varies_matrices
+                && !["rate", "unit-cost", "reduce-effort", "closing", "shuffle"].into_iter().any(is_given),
         };
         Ok((fitting, source.runs.checksum))
     }

@@ -97,10 +97,6 @@ impl Experiment {
         for (choices, entries) in grid.combinations() {
             settings.extend(reader.setting(&grid.axes, choices, entries)?);
         }
-        let models = map_on_threads(&settings, command_line.cores() as usize, crate::fit::calibrate);
-        for (setting, model) in settings.iter_mut().zip(models) {
-            model.into_iter().for_each(|model| setting.simulate_with(model));
-        }
         mix::tie_ids_together(&mut settings);
         let (clusters, mut notes) = (reader.cluster_texts(), reader.notes());
         match grid.size() - settings.len() as u64 {
@@ -141,6 +137,11 @@ impl Experiment {
                 .map_err(|error| file.blame(chosen.span().start, error))?;
         }
         experiment.plots = plot::checked(&file, &written.plot, &experiment)?;
+        // This simulates every setting that has a fit, so it comes after all the checks.
+        let models = map_on_threads(&experiment.settings, command_line.cores() as usize, crate::fit::calibrate);
+        for (setting, model) in experiment.settings.iter_mut().zip(models) {
+            model.into_iter().for_each(|model| setting.simulate_with(model));
+        }
         Ok(experiment)
     }
 

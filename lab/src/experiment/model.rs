@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use marla_common::Result;
+use marla_common::cluster::Cluster;
 use marla_common::text::size;
 
 use super::keys::{self, Keys};
@@ -102,6 +103,13 @@ impl Model {
             interval: self.interval,
         };
         keys.refuse_others("model.").map(|()| model)
+    }
+
+    /// The model's rate, if it has one, takes the place of the cluster file's.
+    pub(super) fn set_rates(&self, cluster: &mut Cluster) {
+        if let Some(rate) = self.rate {
+            cluster.nodes.iter_mut().for_each(|node| node.pace.bytes_per_second = rate * node.clock);
+        }
     }
 
     /// The parameters that a fit finds for a typical run.

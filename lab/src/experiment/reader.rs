@@ -26,8 +26,8 @@ use crate::fit::Site;
 use crate::toml_file::TomlFile;
 
 /// The sweep sets these itself, so that every run starts fresh.
-const RESERVED: [&str; 8] =
-    ["output", "report", "job-dir", "overwrite", "fresh", "resume", "update", "quiet"];
+const RESERVED: [&str; 9] =
+    ["output", "report", "results", "job-dir", "overwrite", "fresh", "resume", "update", "quiet"];
 
 const NOT_SIMULATED: [&str; 10] = [
     "min-nodes",
@@ -126,7 +126,7 @@ impl<'a> SettingReader<'a> {
             roots: Default::default(),
             computation: 0,
             capacity: None,
-            work: Work::take(&mut keys, &workload)?,
+            work: Work::take(&mut keys, &workload, self.is_simulated || cluster.is_some())?,
             mix: InMix::take(&mut keys, axes)?,
             model: fitted.overridden(&mut keys)?,
             load: OutsideLoad::take(&mut keys)?,
@@ -270,6 +270,9 @@ impl<'a> SettingReader<'a> {
             return Err(error.hint(
                 "it models a node's fail, flaky, crash, hang, slow, drop and mute; others need real runs",
             ));
+        }
+        if setting.fitting.as_ref().is_some_and(|it| it.fit.model.rate.is_some() != (shape.bytes > 0)) {
+            return Err(keys.mistake("model.fit", "items and bytes cannot be compared; fit to runs of this job"));
         }
         let lacking = match shape.bytes {
             0 => model.unit_cost.is_zero().then_some("model.unit-cost"),

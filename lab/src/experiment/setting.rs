@@ -61,21 +61,19 @@ impl Setting {
         Some(cluster)
     }
 
-    /// The simulated nodes, each at its first speed for good.
-    pub(crate) fn steady_cluster(&self) -> Option<Cluster> {
+    /// The simulated nodes, at this model's rate, and each at its first speed for good.
+    pub(crate) fn steady_cluster(&self, model: &Model) -> Option<Cluster> {
         let mut cluster = self.cluster.clone()?;
         for Pace { speeds, .. } in cluster.nodes.iter_mut().map(|node| &mut node.pace) {
             speeds.retain(|(at, _)| at.is_zero());
         }
+        model.set_rates(&mut cluster);
         Some(cluster)
     }
 
-    /// The model's rate, if it has one, takes the place of the cluster file's.
     pub(super) fn simulate_with(&mut self, model: Model) {
         self.model = model;
-        if let Some((rate, cluster)) = model.rate.zip(self.cluster.as_mut()) {
-            cluster.nodes.iter_mut().for_each(|node| node.pace.bytes_per_second = rate * node.clock);
-        }
+        self.cluster.iter_mut().for_each(|cluster| model.set_rates(cluster));
     }
 
     /// Whether some node may be of this class. Real nodes may have any name.

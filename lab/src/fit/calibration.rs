@@ -18,23 +18,23 @@ pub struct Fitting {
     pub fit: Arc<Fit>,
     /// The cores that its nodes share, if they are local workers.
     pub local_cores: Option<u32>,
-    pub scales_map: bool,
-    pub scales_reduce: bool,
+    pub sets_rate: bool,
+    pub sets_reduce_effort: bool,
     pub sets_closing: bool,
-    /// Whether the runs say how wrong the prediction may be. They cannot if they are of another job.
-    pub is_trusted: bool,
+    /// Only if the runs are of the same work, and the file leaves all of their times as they are.
+    pub gives_interval: bool,
 }
 
 /// `None` if the setting has no fit, or cannot be simulated. Its runs will then tell why.
 pub fn calibrate(setting: &Setting) -> Option<Model> {
-    let Fitting { fit, local_cores, scales_map, scales_reduce, sets_closing, is_trusted } =
+    let Fitting { fit, local_cores, sets_rate, sets_reduce_effort, sets_closing, gives_interval } =
         setting.fitting.as_ref()?;
-    let cluster = setting.steady_cluster()?;
+    let cluster = setting.steady_cluster(&fit.model)?;
     let machines = cluster.nodes.iter().enumerate().map(|(number, node)| {
         let described = local_cores.is_none().then_some((number, node));
         (node.name.as_str(), Site::machine(local_cores.unwrap_or(0), described, setting.shape.bytes > 0))
     });
-    let trial = Timing::of(&simulator::undisturbed(setting, &cluster).ok()?, &machines.collect())?;
+    let trial = Timing::of(&simulator::undisturbed(setting, &cluster, &fit.model).ok()?, &machines.collect())?;
     // For each part: the seconds that it is predicted to take, and the margin of their logarithm.
     let [map, reduce, others, commit] = Part::ALL.map(|part| {
         let (tried, (effort, margin)) = (trial.part(part), fit.effort(&trial, part).unwrap_or_default());
@@ -46,12 +46,13 @@ pub fn calibrate(setting: &Setting) -> Option<Model> {
         };
         (seconds, margin)
     });
-    let mut model = setting.model;
-    let map_factor = if *scales_map { map.0 / trial.part(Part::Map).seconds } else { 1.0 };
-    model.rate = model.rate.map(|rate| rate / map_factor);
-    model.unit_cost = bounded_duration(model.unit_cost.as_secs_f64() * map_factor);
-    if *scales_reduce && reduce.0 > 0.0 {
-        model.reduce_effort *= reduce.0 / trial.part(Part::Reduce).seconds / map_factor;
+    let (mut model, map_factor) = (setting.model, map.0 / trial.part(Part::Map).seconds);
+    if *sets_rate {
+        model.rate = model.rate.map(|rate| rate / map_factor);
+        model.unit_cost = bounded_duration(model.unit_cost.as_secs_f64() * map_factor);
+    }
+    if *sets_reduce_effort && reduce.0 > 0.0 {
+        model.reduce_effort = reduce.0 / trial.part(Part::Reduce).seconds / map_factor;
     }
     if *sets_closing {
         model.closing = bounded_duration(others.0 + commit.0 - trial.part(Part::Commit).seconds);
@@ -61,6 +62,6 @@ pub fn calibrate(setting: &Setting) -> Option<Model> {
         [map, reduce, others, commit].map(|(time, by)| time * (sign * by).exp()).iter().sum::<f64>()
     };
     let interval = Interval { low: total(-1.0) / total(0.0), high: total(1.0) / total(0.0) };
-    model.interval = (*is_trusted && *scales_map).then_some(interval);
+    model.interval = gives_interval.then_some(interval);
     Some(model)
 }

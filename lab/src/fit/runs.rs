@@ -14,7 +14,7 @@ use marla_storage::fs;
 use super::tasks::TaskTimes;
 use super::timing::{Machine, Machines, Timing};
 use crate::cluster_file::{ClusterFile, class_of};
-use crate::results::store::REPORTS;
+use crate::results::listed_reports;
 
 /// What is kept of one report.
 pub struct FittedRun {
@@ -108,10 +108,10 @@ impl Site<'_> {
 fn reports_at(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
+    } else if let Some(listed) = listed_reports(path)? {
+        return Ok(listed);
     }
-    let folder = Some(path.join(REPORTS)).filter(|of_sweep| of_sweep.is_dir()).unwrap_or(path.to_owned());
-    let files =
-        folder.read_dir().doing("read", &folder)?.map(|entry| Ok(entry.doing("read", &folder)?.path()));
+    let files = path.read_dir().doing("read", path)?.map(|entry| Ok(entry.doing("read", path)?.path()));
     let mut files = files.collect::<Result<Vec<_>>>()?;
     files.retain(|file| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")));
     files.sort();

@@ -20,7 +20,7 @@ use crate::experiment::{Experiment, Purpose};
 const VERSION: u32 = 1;
 const MANIFEST: &str = "sweep.json";
 const RUNS: &str = "runs.jsonl";
-pub const REPORTS: &str = "reports";
+const REPORTS: &str = "reports";
 
 pub fn read_report(path: &Path) -> Result<Report> {
     fs::parse_stored(path, &fs::Limit::STORED.read(path)?, Report::VERSION)

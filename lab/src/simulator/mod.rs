@@ -39,10 +39,9 @@ pub fn run(setting: &Setting, cluster: &Cluster, seed: u64) -> Result<Simulated>
 }
 
 /// The report of the setting's units alone: with no faults, limits, chance, or cost for tasks and the network.
-pub fn undisturbed(setting: &Setting, cluster: &Cluster) -> Result<Report> {
-    let Model { rate, unit_cost, stage_cost, reduce_effort, shuffle, .. } = setting.model;
-    let task_cost = Duration::ZERO;
-    let model = Model { rate, unit_cost, stage_cost, reduce_effort, shuffle, task_cost, ..Model::default() };
+pub fn undisturbed(setting: &Setting, cluster: &Cluster, model: &Model) -> Result<Report> {
+    let Model { rate, unit_cost, shuffle, .. } = *model;
+    let model = Model { rate, unit_cost, shuffle, task_cost: Duration::ZERO, ..Model::default() };
     let options = RunOptions { faults: Vec::new(), ..simulated_options(setting) };
     let scene = Scene { cluster, options, model, shape: setting.shape, blocks: None, ranks: None, seed: 0 };
     World::run_alone(&scene).map(|simulated| simulated.report)

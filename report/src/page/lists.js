@@ -67,16 +67,15 @@ function nodeCells(node) {
   return [title, cores, grouped(tasks), size(bytes), time(busy_seconds), rank, strikes];
 }
 
-function runCells({ start, seconds, wait_seconds, ending, error, nodes, failures }, place) {
+function runCells({ start, seconds, wait_seconds, ending, error, node_count, failures }, place) {
   const how = [ENDINGS[ending] ?? ending, ending !== "cancelled" && error?.split("\n")[0]].filter(Boolean).join(": ");
   const title = make("div", "", `${place + 1} `, make("span", "faint", how));
-  const joined = nodes.filter((node) => node.cores > 0);
-  return [title, time(start), time(seconds), time(wait_seconds), grouped(joined.length), grouped(failures)];
+  return [title, time(start), time(seconds), time(wait_seconds), grouped(node_count), grouped(failures)];
 }
 
 function failedUnit({ stage, name, failures, nodes, cause, given_up }) {
   const tries = failures > 0 ? [`failed ${counted(failures, "time")} on ${nodes.join(", ")}`] : [];
-  return entry([name, [stage, ...tries, given_up ? "given up" : "tried again"].join("; "), cause]);
+  return entry([name, [stage, ...tries, given_up ? "given up" : "not given up"].join("; "), cause]);
 }
 
 export function showLists({ attempts, runs, counters, faults, failed_units, nodes: allNodes }, nodes) {
