@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
 use marla_common::cluster::Cluster;
+use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result, lock};
 use marla_storage::fs;
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -126,6 +127,14 @@ impl ChildRunner<'_> {
         let own_folder = self.experiment.folder.canonicalize().doing("use", &self.experiment.folder)?;
         let base = made.join(own_folder.strip_prefix("/").unwrap_or(&own_folder));
         std::fs::create_dir_all(&base).doing("make", &base)?;
+        let mark = setting.flags.iter().find_map(|flag| flag.strip_prefix("--placeholder=")).unwrap_or("{");
+        if setting.flags.iter().any(|flag| flag.starts_with("--makes="))
+            && base.to_string_lossy().contains(mark)
+        {
+            let message =
+                format!("the files of makes cannot go to {}: `{mark}` would be replaced", shown(&base));
+            return Err(Error::invalid(message + "; choose another placeholder or folder"));
+        }
         let moved = |option: &String| match option.strip_prefix("--makes=") {
             Some(template) => match template.strip_prefix('/') {
                 Some(from_root) => flag("makes", &made.join(from_root)),

@@ -142,10 +142,7 @@ impl State {
 
     /// Whether runs do end, only never well.
     fn keeps_failing(&self) -> bool {
-        const LATEST: usize = 8;
-        let ended =
-            self.fold.current().attempts.iter().rev().filter(|attempt| attempt.outcome != Outcome::Running);
-        ended.take(LATEST).filter(|attempt| attempt.outcome == Outcome::Failed).count() == LATEST
+        self.fold.failures_in_a_row() >= 8
     }
 
     /// What the job is waiting for, and how long nothing must have moved before that is worth saying.

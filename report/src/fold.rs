@@ -12,10 +12,10 @@ use marla_common::ranks::MIDDLE_RANK;
 use marla_common::{AttemptId, NodeId, Result, StageIndex, TaskId};
 
 use super::forecast::{Forecast, Progress};
-use super::secrets::without_secrets;
 use super::ledger::{Ledger, Phase};
 use super::paged_list::PagedList;
 use super::runs::{RunLinks, Runs};
+use super::secrets::without_secrets;
 use super::{AttemptReport, FaultReport, NodeReport, Report, StageReport, node_state, sort_nodes, version_1};
 
 /// An `AttemptReport` with ids in place of names, which takes less memory.
@@ -67,6 +67,7 @@ pub struct Fold {
     unix_start: Option<f64>,
     latest: f64,
     outcomes: [u64; Outcome::ALL.len()],
+    failures_in_a_row: u64,
 }
 
 impl Fold {
@@ -99,6 +100,11 @@ impl Fold {
     /// How many attempts have been started.
     pub fn attempts(&self) -> u64 {
         self.outcomes.iter().sum()
+    }
+
+    /// How many of the attempts that ended last have all failed.
+    pub fn failures_in_a_row(&self) -> u64 {
+        self.failures_in_a_row
     }
 
     pub fn attempts_with(&self, outcome: Outcome) -> u64 {
@@ -379,6 +385,7 @@ impl Fold {
             None => self.rows.get_mut(self.running.remove(&attempt)?),
         };
         (row.end, row.outcome, row.cause) = (end, outcome, cause.map(Arc::from));
+        self.failures_in_a_row = if outcome == Outcome::Failed { self.failures_in_a_row + 1 } else { 0 };
         self.outcomes[Outcome::Running as usize] -= 1;
         self.outcomes[outcome as usize] += 1;
         let (load, node) = (&mut self.loads[row.node.index()], &mut self.report.nodes[row.node.index()]);

@@ -184,7 +184,8 @@ impl Runs<'_> {
     fn evidence(&self, now: f64) -> Vec<Evidence<'_>> {
         let was_stopped = self.earlier.iter().map(|fold| fold.current().status == JobStatus::Stopped);
         let runs = self.all().zip([false].into_iter().chain(was_stopped));
-        runs.map(|(fold, follows_stop)| Evidence::new(fold.current(), fold.ledger_at(now), follows_stop)).collect()
+        runs.map(|(fold, follows_stop)| Evidence::new(fold.current(), fold.ledger_at(now), follows_stop))
+            .collect()
     }
 
     /// A result may be proved wrong only in a later run than its own.
@@ -213,10 +214,21 @@ impl Runs<'_> {
             };
             let failures = fold.attempts_with(Outcome::Failed) + fold.attempts_with(Outcome::Lost);
             let node_count = nodes.iter().filter(|node| node.cores > 0).count() as u64;
-            let (nodes, failed_attempts) = if with_attempts { (nodes, fold.failed_attempts()) } else { Default::default() };
+            let (nodes, failed_attempts) =
+                if with_attempts { (nodes, fold.failed_attempts()) } else { Default::default() };
             let start = end;
             end += seconds;
-            RunReport { start, seconds, wait_seconds, ending, error, node_count, nodes, failures, failed_attempts }
+            RunReport {
+                start,
+                seconds,
+                wait_seconds,
+                ending,
+                error,
+                node_count,
+                nodes,
+                failures,
+                failed_attempts,
+            }
         };
         self.all().map(describe).collect()
     }

@@ -18,7 +18,8 @@ pub fn without_secrets(command: &str) -> String {
         let flag = std::mem::replace(&mut before, word);
         let is_variable = flag.ends_with("-cmdenv") || word.contains("-cmdenv=");
         let mut signs = word.match_indices('=').map(|(at, _)| at);
-        let secret_sign = signs.find(|&at| names_secret(&word[..at]) || is_variable && !word[..at].ends_with("-cmdenv"));
+        let secret_sign =
+            signs.find(|&at| names_secret(&word[..at]) || is_variable && !word[..at].ends_with("-cmdenv"));
         let closing_quote = if word.ends_with('\'') { "'" } else { "" };
         match secret_sign {
             Some(at) => format!("{}={MASK}{closing_quote}", &word[..at]),
@@ -38,11 +39,15 @@ mod tests {
         for (command, shown) in [
             ("fit --password hunter2 --rate 3", "fit --password *** --rate 3"),
             ("env HF_TOKEN=abc '--Api-Key=x=y' fit", "env HF_TOKEN=*** '--Api-Key=***' fit"),
-            ("-cmdenv A=b '--cmdenv=C=d' -D fs.s3a.secret.key=e", "-cmdenv A=*** '--cmdenv=C=***' -D fs.s3a.secret.key=***"),
+            (
+                "-cmdenv A=b '--cmdenv=C=d' -D fs.s3a.secret.key=e",
+                "-cmdenv A=*** '--cmdenv=C=***' -D fs.s3a.secret.key=***",
+            ),
         ] {
             assert_eq!(without_secrets(command), shown);
         }
-        let harmless = "marla streaming -D stream.num.map.output.key.fields=2 -mapper 'tokenize --max-tokens 9'  é";
+        let harmless =
+            "marla streaming -D stream.num.map.output.key.fields=2 -mapper 'tokenize --max-tokens 9'  é";
         assert_eq!(without_secrets(harmless), harmless);
     }
 }

@@ -65,7 +65,8 @@ impl StageEvidence<'_> {
         let mut slow = slow_nodes(self.account);
         slow.sort_by(|a, b| b.factor.total_cmp(&a.factor));
         let is_complete_or_running = stage.is_settled() || run.report.status == JobStatus::Running;
-        let (due, lacks_work, waits_for_retry) = (self.due(), self.lacks_work(), self.retry_behind_tail().is_some());
+        let (due, lacks_work, waits_for_retry) =
+            (self.due(), self.lacks_work(), self.retry_behind_tail().is_some());
         let waits_for_slow = !lacks_work && slow.iter().any(|it| it.node == occupancy.last_finisher);
         let tail = if waits_for_slow || waits_for_retry || !is_complete_or_running {
             None

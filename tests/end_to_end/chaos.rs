@@ -94,6 +94,18 @@ fn a_program_that_prints_its_attempt_differs_only_when_retried_and_the_printed_c
 }
 
 #[test]
+fn a_lone_item_and_a_reducer_are_retried_too() {
+    let sandbox = Sandbox::new();
+    sandbox.write("text", "a\nb\nc\nd\ne\nf\ng\nh\n");
+    for job in [
+        "each --grid n=1 -- sh -c 'echo $MARLA_ATTEMPT'",
+        "stream text --mapper cat --reducer 'cat; echo $MARLA_ATTEMPT' --reducers 4",
+    ] {
+        finds(sandbox.run(&format!("chaos {job}")), "the output differs only when work is retried");
+    }
+}
+
+#[test]
 fn a_program_that_appends_to_a_shared_file_differs_between_clean_runs() {
     let sandbox = Sandbox::new();
     let ended = sandbox.run("chaos each --grid n=1..4 -- sh -c 'echo >> shared; wc -l < shared'");
@@ -112,10 +124,10 @@ fn a_program_that_fails_or_hangs_on_a_retry_is_found_and_injected_failures_alone
     };
     let command = finds(each("each --attempts 2", "exit 3"), "the job fails only under faults");
     sandbox.script(&command).exits(1).says("status 3");
-    assert!(passes(each("each --attempts 1", "true")).contains("too harsh"));
+    each("each --attempts 1", "true").exits(2).says("nothing was tested; 1 schedule used up");
 
     // Shrinking would wait for the limit again and again, so the search is stopped once it has seen the hang.
-    let hangs = "chaos --patience 3s each --grid n=1..9 -- sh -c '[ $MARLA_ATTEMPT = 1 ] || sleep 600'";
+    let hangs = "chaos --patience 8s each --grid n=1..9 -- sh -c '[ $MARLA_ATTEMPT = 1 ] || sleep 600'";
     let before = names_in(&sandbox);
     let chaos = sandbox.start(hangs);
     chaos.wait_to_print("HANGS");

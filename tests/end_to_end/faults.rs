@@ -189,9 +189,15 @@ fn a_worker_that_gets_sigterm_leaves_without_a_strike() {
 fn signals_at_seeded_moments_leave_the_bytes_alone() {
     let (sandbox, clean) = Sandbox::with_matrices(600);
     sandbox.slow_cluster(3, "1500kB");
-    let (command, mut random) =
-        (format!("{MULTIPLY} --cluster slow.toml --lease 0.5s"), ChaCha8Rng::seed_from_u64(0));
-    for which in [Signal::STOP, Signal::KILL, Signal::TERM] {
+    sandbox.ok("gen text --bytes 1500kB -o text");
+    let counts = sandbox
+        .shell("tr -s ' ' '\\n' <text | grep . | LC_ALL=C sort | uniq -c | awk '{ print $2 \"\\t\" $1 }'");
+    let shuffle = "run word-count text -o counts --reducers 4";
+    let (jobs, mut random) =
+        ([(MULTIPLY, "C.npy", clean), (shuffle, "counts", counts.into())], ChaCha8Rng::seed_from_u64(0));
+    let signals = [Signal::STOP, Signal::KILL, Signal::TERM];
+    for ((job, output, clean), which) in jobs.iter().flat_map(|job| signals.map(|which| (job, which))) {
+        let command = format!("{job} --cluster slow.toml --lease 0.5s");
         let master = sandbox.start(&command);
         for _ in 0..4 {
             std::thread::sleep(Duration::from_millis(random.random_range(20..250)));
@@ -203,10 +209,14 @@ fn signals_at_seeded_moments_leave_the_bytes_alone() {
                 victim.inspect(|(victim, _)| signal(*victim, Signal::CONT));
             }
         }
-        master.wait();
+        let ended = master.wait();
+        assert!([0, 75, -9, -15].contains(&ended.status), "{}", ended.stderr);
+        if sandbox.path(output).exists() {
+            sandbox.holds(output, clean);
+        }
         sandbox.ok(&command);
-        sandbox.holds("C.npy", &clean);
-        sandbox.shell("rm -r C.npy .marla/C.npy");
+        sandbox.holds(output, clean);
+        sandbox.shell(&format!("rm -r {output} .marla/{output}"));
     }
 }
 

@@ -119,7 +119,10 @@ fn a_key_that_is_given_changes_its_own_part_and_no_other() {
         ("shuffle = 2", map + 2.0 * reduce + rest),
         ("rate = '5MB'", 2.0 * (map + reduce) + rest),
     ] {
-        sandbox.write("grid.toml", format!("repeats = 1\n{SETTING}size = '800MB'\nmodel = {{ fit = 'runs', {keys} }}\n"));
+        sandbox.write(
+            "grid.toml",
+            format!("repeats = 1\n{SETTING}size = '800MB'\nmodel = {{ fit = 'runs', {keys} }}\n"),
+        );
         sandbox.ok("simulate grid.toml -o out");
         let seconds = number(&table(&sandbox, "out/runs.csv")[0], "seconds");
         assert!((seconds / truth - 1.0).abs() < 0.05, "{keys}: {seconds} is not {truth}");

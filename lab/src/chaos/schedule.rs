@@ -15,6 +15,8 @@ use rand_chacha::ChaCha8Rng;
 use super::Subject;
 
 const MOST_FAULTS: usize = 3;
+/// How many nodes get a certain retry in turn. A stage of one unit runs on only one of them.
+const MOST_RETRIED_NODES: usize = 3;
 /// A silence is to outlast the lease, but not for as long as a lease that is meant for real work.
 const LONGEST_SILENCE: Duration = Duration::from_secs(8);
 
@@ -61,8 +63,6 @@ impl Schedule {
 
 #[derive(Clone, Copy)]
 enum Card {
-    /// A run does all its work, and is then retried. That shows most defects, and does so every time.
-    Retry,
     OfNode(&'static str),
     OfMaster(&'static str),
 }
@@ -70,7 +70,7 @@ enum Card {
 pub struct Dealer {
     random: ChaCha8Rng,
     deck: Vec<Card>,
-    is_first: bool,
+    dealt: usize,
     nodes: BTreeSet<String>,
     silence: Duration,
     allows_two_masters: bool,
@@ -81,7 +81,7 @@ impl Dealer {
         Self {
             random: crate::random(seed, "chaos"),
             deck: Vec::new(),
-            is_first: true,
+            dealt: 0,
             nodes: BTreeSet::new(),
             silence: (subject.lease() * 3 / 2).min(LONGEST_SILENCE),
             allows_two_masters: subject.allows_two_masters(),
@@ -99,30 +99,31 @@ impl Dealer {
     }
 
     pub fn deal(&mut self) -> Schedule {
+        let retry = self.certain_retry();
+        self.dealt += 1;
         let mut nodes = Vec::from_iter(self.nodes.iter().cloned());
         nodes.shuffle(&mut self.random);
-        if nodes.len() > 1 {
-            nodes.pop();
+        // The node with the retry comes last in turn, and the first is spared.
+        nodes.sort_by_key(|node| retry.as_ref().is_some_and(|(retried, _)| retried == node));
+        let mut turns = nodes.iter().skip(usize::from(nodes.len() > 1)).cycle();
+        let mut texts = Vec::from_iter(retry.map(|(node, moment)| format!("{node}:flaky=1@{moment}")));
+        for _ in 0..self.random.random_range(2..=MOST_FAULTS - texts.len()) {
+            // The nodes take turns, so that one fault seldom hides another.
+            texts.extend(match self.draw() {
+                Card::OfNode(kind) => turns.next().map(|node| self.of_node(node, kind)),
+                Card::OfMaster(kind) => Some(self.of_master(kind)),
+            });
         }
-        let mut cards = Vec::new();
-        if std::mem::take(&mut self.is_first) {
-            cards.push(Card::Retry);
-        }
-        let count = self.random.random_range(2..=MOST_FAULTS);
-        while cards.len() < count {
-            cards.push(self.draw());
-        }
-        // The nodes take turns, so that one fault seldom hides another.
-        let mut turns = nodes.iter().cycle();
-        let mut texts = Vec::from_iter(cards.into_iter().filter_map(|card| {
-            Some(match card {
-                Card::Retry => format!("{}:flaky=1@attempt=1", turns.next()?),
-                Card::OfNode(kind) => self.of_node(turns.next()?, kind),
-                Card::OfMaster(kind) => self.of_master(kind),
-            })
-        }));
         texts.dedup();
         Schedule(texts.iter().filter_map(|text| text.parse().ok()).collect())
+    }
+
+    /// In the first schedules, one node's runs do all their work and are then retried. That shows most defects, and does
+    /// so every time. It strikes the node's first attempt, or, if others can take over, all that follow the map stage.
+    fn certain_retry(&self) -> Option<(String, &'static str)> {
+        let moments = ["attempt=1", "100%"].into_iter().take(self.nodes.len());
+        let nodes = || self.nodes.iter().take(MOST_RETRIED_NODES).cloned();
+        moments.flat_map(|moment| nodes().map(move |node| (node, moment))).nth(self.dealt)
     }
 
     fn draw(&mut self) -> Card {
@@ -191,7 +192,7 @@ mod tests {
         Dealer {
             random,
             deck: Vec::new(),
-            is_first: true,
+            dealt: 0,
             nodes,
             silence: LONGEST_SILENCE,
             allows_two_masters: true,

@@ -24,6 +24,7 @@ const POLL: Duration = Duration::from_millis(5);
 /// How long a master has to stop in good order. It needs that to end its workers and cancel its allocations.
 const GRACE: Duration = Duration::from_secs(20);
 const RESUMABLE: i32 = 75;
+const PANICKED: i32 = 101;
 
 /// The folder that holds all that one trial writes.
 pub struct RunFolder(pub(super) PathBuf);
@@ -221,14 +222,25 @@ impl Trial {
             match cause {
                 _ if may_resume && (has_crashed || of_master || status.code() == Some(RESUMABLE)) => {}
                 Some(_) => break Ending::TooHarsh(error),
+                // A time limit, a full disk or a pool that has ended says nothing about the job.
+                None if status.code() == Some(RESUMABLE) => return Err(Error::stopped(error.message)),
                 None => break Ending::Failed(error),
             }
         };
         // A master that wakes after the job has ended must leave by itself, and must not touch the output.
         for mut master in paused {
-            master.signal(Signal::CONT);
-            if !matches!(master.watch(chaos, |elapsed| elapsed > patience)?, Event::Exited(_)) {
-                ending = Ending::Hung;
+            loop {
+                master.signal(Signal::CONT);
+                match master.watch(chaos, |elapsed| elapsed > patience)? {
+                    // Another of the schedule's faults has stopped it again.
+                    Event::Paused => continue,
+                    Event::OutOfTime => ending = Ending::Hung,
+                    Event::Exited(status) if status.code() == Some(PANICKED) => {
+                        ending = Ending::Failed(master.error(status))
+                    }
+                    Event::Exited(_) => {}
+                }
+                break;
             }
         }
         let report = folder.fold(None).map(|fold| fold.report(fold.latest()));

@@ -138,7 +138,8 @@ impl Experiment {
         }
         experiment.plots = plot::checked(&file, &written.plot, &experiment)?;
         // This simulates every setting that has a fit, so it comes after all the checks.
-        let models = map_on_threads(&experiment.settings, command_line.cores() as usize, crate::fit::calibrate);
+        let models =
+            map_on_threads(&experiment.settings, command_line.cores() as usize, crate::fit::calibrate);
         for (setting, model) in experiment.settings.iter_mut().zip(models) {
             model.into_iter().for_each(|model| setting.simulate_with(model));
         }

@@ -272,7 +272,9 @@ impl<'a> SettingReader<'a> {
             ));
         }
         if setting.fitting.as_ref().is_some_and(|it| it.fit.model.rate.is_some() != (shape.bytes > 0)) {
-            return Err(keys.mistake("model.fit", "items and bytes cannot be compared; fit to runs of this job"));
+            return Err(
+                keys.mistake("model.fit", "items and bytes cannot be compared; fit to runs of this job")
+            );
         }
         let lacking = match shape.bytes {
             0 => model.unit_cost.is_zero().then_some("model.unit-cost"),

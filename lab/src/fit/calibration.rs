@@ -34,7 +34,8 @@ pub fn calibrate(setting: &Setting) -> Option<Model> {
         let described = local_cores.is_none().then_some((number, node));
         (node.name.as_str(), Site::machine(local_cores.unwrap_or(0), described, setting.shape.bytes > 0))
     });
-    let trial = Timing::of(&simulator::undisturbed(setting, &cluster, &fit.model).ok()?, &machines.collect())?;
+    let trial =
+        Timing::of(&simulator::undisturbed(setting, &cluster, &fit.model).ok()?, &machines.collect())?;
     // For each part: the seconds that it is predicted to take, and the margin of their logarithm.
     let [map, reduce, others, commit] = Part::ALL.map(|part| {
         let (tried, (effort, margin)) = (trial.part(part), fit.effort(&trial, part).unwrap_or_default());

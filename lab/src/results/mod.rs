@@ -15,6 +15,7 @@ use marla_common::{IoContext, Result};
 use marla_storage::fs;
 
 use findings::{Findings, MOST_COUNTERS_IN_TABLES};
+pub(crate) use tables::listed_reports;
 
 const MOST_COMPLAINTS: usize = 5;
 
@@ -40,7 +41,9 @@ fn warnings(findings: &Findings) -> Vec<String> {
 
 pub(crate) fn write(findings: &Findings) -> Result<Written> {
     let folder = findings.store.folder();
-    for (name, table) in [("runs.csv", tables::runs(findings)), ("summary.csv", tables::summary(findings))] {
+    for (name, table) in
+        [(tables::RUNS_TABLE, tables::runs(findings)), ("summary.csv", tables::summary(findings))]
+    {
         let path = folder.join(name);
         fs::save(&path, &table.doing("write", &path)?)?;
     }

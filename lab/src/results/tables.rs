@@ -1,15 +1,19 @@
 //! `runs.csv` and `summary.csv`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
+use std::path::{Path, PathBuf};
 
 use marla_common::text::escape_formula;
+use marla_common::{IoContext, Result};
+use marla_storage::fs;
 
 use super::findings::Findings;
 use super::store::{Mode, Run};
 use crate::experiment::Experiment;
 use crate::experiment::setting::Setting;
 
+pub const RUNS_TABLE: &str = "runs.csv";
 const OF_EACH_RUN: [&str; 9] =
     ["repeat", "seed", "mode", "status", "error", "started", "report", "checksum", "agrees"];
 const OF_EACH_MEASURE: [&str; 12] =
@@ -77,6 +81,21 @@ pub fn runs(findings: &Findings) -> io::Result<Vec<u8>> {
         row(experiment, setting, facts.into_iter().chain(values))
     });
     to_csv(header(experiment, OF_EACH_RUN.into_iter().chain(measures.iter().copied())), rows)
+}
+
+/// The reports that the table in this folder lists, if it has one. The folder may also hold those of earlier settings.
+pub fn listed_reports(folder: &Path) -> Result<Option<Vec<PathBuf>>> {
+    let path = folder.join(RUNS_TABLE);
+    let Some(table) = fs::read_if_present(&path)? else { return Ok(None) };
+    let mut reports = BTreeSet::new();
+    for row in csv::Reader::from_reader(&table[..]).into_records() {
+        let row = row.map_err(io::Error::from).doing("read", &path)?;
+        // The column's name gives way to an axis's, so the cell is known by its text.
+        let cell = row.iter().rfind(|cell| cell.starts_with("reports/") && cell.ends_with(".json"));
+        // A run that failed early has left none.
+        reports.extend(cell.map(|name| folder.join(name)).filter(|report| report.exists()));
+    }
+    Ok(Some(reports.into_iter().collect()))
 }
 
 pub fn summary(findings: &Findings) -> io::Result<Vec<u8>> {

@@ -84,9 +84,11 @@ impl Job {
         let supports = jobs::supports(arguments.job());
         let (options, workers) = run.resolve(supports, Tolerance::default())?;
         let is_lone_by_default = workers.are_local() && workers.names().len() == 1 && run.workers.is_none();
+        // More workers would run more at once than these allow.
+        let limits = ["cores", "cores_per_run", "memory_per_run", "gpus_per_run"];
         if is_lone_by_default
             && run.cluster.is_none()
-            && run.gpus_per_run.is_none()
+            && limits.iter().all(|id| arguments.get(id).is_none())
             && run.launch.requested()?.is_none()
         {
             arguments.add("workers", LOCAL_WORKERS);

@@ -11,7 +11,7 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 use marla_common::text::parse_time;
 use marla_common::{Error, ErrorKind, IoContext, Result};
-use marla_lab::chaos::{Chaos, Tried, Verdict};
+use marla_lab::chaos::{Chaos, Tried};
 use marla_storage::fs;
 use marla_storage::system::own_program;
 use tokio::sync::oneshot;
@@ -76,14 +76,14 @@ fn search_in_scratch(args: &ChaosArgs, job: &Job, stop: &AtomicBool) -> Result<b
         job.piped_items().map_or(Ok(()), |(path, text)| std::fs::write(&path, text).doing("write", &path))?;
         let ChaosArgs { runs, seed, patience, .. } = *args;
         let chaos = Chaos { program: &program, subject: job, scratch, runs, seed, patience, stop };
-        let mut too_harsh = 0;
+        let mut tally = wording::Tally::default();
         let finding = chaos.search(&mut |tried: &Tried| {
-            too_harsh += u32::from(matches!(tried.verdict, Verdict::TooHarsh));
+            tally.add(tried);
             wording::rows(tried).iter().for_each(|row| console::print(row));
         })?;
         match &finding {
             Some(finding) => console::print(&wording::finding(finding, job)?),
-            None => console::print(&wording::pass(runs, too_harsh)),
+            None => console::print(&tally.pass()?),
         }
         Ok(finding.is_none())
     };

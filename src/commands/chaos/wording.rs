@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use marla_common::Result;
 use marla_common::fault::FaultKind;
 use marla_common::text::{counted, time};
+use marla_common::{Error, Result};
 use marla_lab::chaos::{Defect, Finding, Tried, Verdict};
 use marla_storage::system::{in_path, own_program};
 
@@ -35,13 +35,44 @@ pub fn rows(tried: &Tried) -> Vec<String> {
     (tried.number == 1).then_some(heading).into_iter().chain([own]).collect()
 }
 
-pub fn pass(runs: u32, too_harsh: u32) -> String {
-    let passed = counted((runs - too_harsh).into(), "schedule");
-    let rest = format!("; {too_harsh} more used up a unit's attempts or the nodes, as they would in any job");
-    format!(
-        "\nnothing found: the output was the same under {passed} of faults{}",
-        if too_harsh > 0 { &rest } else { "" }
-    )
+/// How the schedules went that showed no defect.
+#[derive(Default)]
+pub struct Tally {
+    passed: u64,
+    too_harsh: u64,
+    without_effect: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, tried: &Tried) {
+        match tried.verdict {
+            Verdict::TooHarsh => self.too_harsh += 1,
+            Verdict::Same if tried.fired.iter().any(|&times| times > 0) => self.passed += 1,
+            Verdict::Same if !tried.fired.is_empty() => self.without_effect += 1,
+            _ => {}
+        }
+    }
+
+    /// Fails if no schedule has put the job to the test.
+    pub fn pass(&self) -> Result<String> {
+        let others = [
+            (self.too_harsh, "used up a unit's attempts or the nodes, as they would in any job"),
+            (self.without_effect, "had no fault that fired"),
+        ];
+        let others = others.iter().filter(|(count, _)| *count > 0);
+        let others = String::from_iter(
+            others.map(|(count, what)| format!("; {} {what}", counted(*count, "schedule"))),
+        );
+        if self.passed == 0 {
+            return Err(Error::invalid(format!("nothing was tested{others}")).hint(
+                "raise --runs or --attempts; if the nodes differ in each run, hold them with marla pool",
+            ));
+        }
+        Ok(format!(
+            "\nnothing found: the output was the same under {} of faults{others}",
+            counted(self.passed, "schedule")
+        ))
+    }
 }
 
 /// What kind of defect it is, and where to look for its cause.
@@ -102,6 +133,10 @@ pub fn finding(finding: &Finding, job: &Job) -> Result<String> {
     }
     let repeats = if schedule.has_of_master(FaultKind::Hang) {
         lead += "; when its master has stopped, run it again beside that one";
+        1
+    } else if job.piped_items().is_some() {
+        // A second command on the same line would get nothing from the pipe.
+        lead += if *masters > 1 { ", and do so again when a fault has ended it" } else { "" };
         1
     } else {
         lead += if *masters > 1 { "; a fault ends the first run, which is then resumed" } else { "" };

@@ -68,7 +68,8 @@ pub async fn snapshot(dir: &JobDir, extent: Extent) -> Result<Snapshot> {
         Unreachable::Silent => pulse::silence(dir).await,
     };
     let epoch = numbered(dir.path(), "events-").last().map(|(epoch, _)| *epoch);
-    let read = if extent.is_whole_job || extent.has_attempts { StoredRuns::read } else { StoredRuns::read_latest };
+    let read =
+        if extent.is_whole_job || extent.has_attempts { StoredRuns::read } else { StoredRuns::read_latest };
     let mut stored = read(dir, epoch.unwrap_or_default())?;
     if death.is_some() {
         stored.latest.note_death(death);
