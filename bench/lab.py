@@ -1,11 +1,12 @@
 """The simulator's error and cost, and the figures and plots of docs/papers.md."""
 
 import csv
+import itertools
 import os
 import shutil
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from harness import HERE, MARLA, ROUNDS, at_least, at_most, require_disk, run
@@ -32,21 +33,20 @@ STUDIES = {
     "actcap-puma": ["seconds", "mix_seconds", "transferred_percent"],
 }
 
-# Jobs that strain different things: their keys, the sizes that are fitted to, and the larger one that is predicted.
+# Jobs that strain different things. Each has its keys, and a size that takes about a second.
 UNTHROTTLED = {
-    "matmul": ("job = 'matmul'", [300_000, 500_000], 1_500_000),
-    "word-count": ("job = 'word-count'", ["400MB", "700MB"], "2GB"),
-    "self-join": ("job = 'self-join'", ["60MB", "100MB"], "300MB"),
-    "stream": (
-        "job = 'stream'\nmapper = \"tr -s ' ' '\\\\n'\"\nreducer = 'uniq -c'\nreducers = 4",
-        ["30MB", "50MB"],
-        "150MB",
-    ),
-    "each": ("job = 'each'\ncommand = ['awk', 'BEGIN { while (n < 300000) n++ }']", [200, 400], 1200),
+    "word-count": ("job = 'word-count'", 250_000_000),
+    "self-join": ("job = 'self-join'", 70_000_000),
+    "adjacency-list": ("job = 'adjacency-list'", 25_000_000),
+    "stream": ("job = 'stream'\nmapper = \"tr -s ' ' '\\\\n'\"\nreducer = 'uniq -c'\nreducers = 4", 45_000_000),
+    "each": ("job = 'each'\ncommand = ['awk', 'BEGIN { while (n < 300000) n++ }']", 300),
 }
-# Workers, the cores of each, and tasks per node, of which 0 stands for adaptive.
-FITTED_SHAPES = [(1, 1, 0), (1, 2, 4), (2, 1, 16), (4, 1, 0)]
-PREDICTED_SHAPES = [(1, 1, 8), (1, 2, 0), (2, 1, 1), (2, 1, 64), (3, 1, 0), (2, 2, 2)]
+STACKS = {"matmul": ("job = 'matmul'", 150_000)}
+# Workers, the cores of each, tasks per node (0 for adaptive), and the seconds of work for two cores.
+Shape = tuple[int, int, int, float]
+FITTED: list[Shape] = [(*shape, work) for shape in ((1, 2, 4), (2, 1, 16), (4, 1, 0)) for work in (1, 2)]
+FITTED += [(1, 1, 0, 1)]
+PREDICTED: list[Shape] = [(1, 1, 8, 4), (1, 2, 0, 6), (2, 1, 1, 6), (2, 1, 64, 6), (3, 1, 0, 6), (2, 2, 2, 6)]
 
 Labels = tuple[str, ...]
 
@@ -105,42 +105,53 @@ def emulated_error() -> None:
     at_most("worst error in %", max(found), 15)
 
 
-def grid(keys: str, sizes: Sequence[int | str], shapes: list[tuple[int, int, int]], repeats: int) -> str:
-    def table(workers: int, cores: int, tasks: int) -> str:
-        split = f", tasks-per-node = {tasks}" if tasks else ""
-        return (
-            f"{{ label = '{workers} x {cores}, {tasks or 'adaptive'}', workers = {workers}, cores = {cores}{split} }}"
-        )
-
-    tables = ", ".join(table(*shape) for shape in shapes)
-    return f"repeats = {repeats}\n[set]\n{keys}\n[grid]\nsize = {list(sizes)}\nshape = [{tables}]\n"
+def label(shape: Shape) -> str:
+    workers, cores, tasks, work = shape
+    return f"{workers} x {cores}, {tasks or 'adaptive'}, size {work}"
 
 
-def real_error() -> None:
+def grid(keys: str, size_of_second: float, shapes: list[Shape], repeats: int) -> str:
+    def table(shape: Shape) -> str:
+        workers, cores, tasks, work = shape
+        own = f"workers = {workers}, cores = {cores}, size = {round(work * size_of_second)}"
+        return f"{{ label = '{label(shape)}', {own}{f', tasks-per-node = {tasks}' if tasks else ''} }}"
+
+    return f"repeats = {repeats}\n[set]\n{keys}\n[grid]\nshape = [{', '.join(map(table, shapes))}]\n"
+
+
+def runs_of(folder: str, shapes: list[Shape]) -> list[dict[str, str]]:
+    with Path(folder, "runs.csv").open(newline="") as file:
+        return [row for row in csv.DictReader(file) if row["shape"] in map(label, shapes)]
+
+
+def real_error(jobs: dict[str, tuple[str, int]]) -> None:
     """No predicted setting has the size, or the workers and tasks, of a run that is fitted to."""
     require_disk(30)
-    errors, inside, widths = [], [], []
-    for job, (keys, fitted_sizes, size) in UNTHROTTLED.items():
-        # The machine's speed drifts, so the two kinds of runs take turns.
-        for repeats in range(1, ROUNDS + 1):
-            sweep(f"{job}-fitted", grid(keys, fitted_sizes, FITTED_SHAPES, repeats))
-            sweep(job, grid(f"{keys}\nmodel.fit = '{job}-fitted'", [size], PREDICTED_SHAPES, repeats))
-        simulated = simulate(job)
-        predicted, low, high = (summary(simulated, name) for name in ("seconds", "seconds_low", "seconds_high"))
-        for labels, real in summary(job, statistic="median").items():
-            interval = f"{low[labels]:.2f} to {high[labels]:.2f}"
-            print(
-                f"| {job}, {labels[1]} | {real:.2f} s | simulated {predicted[labels]:.2f} s, {interval} |", flush=True
-            )
+    errors, scatter, inside, widths = [], [], [], []
+    for job, (keys, guess) in jobs.items():
+        sweep(f"{job}-pilot", grid(keys, guess, [(2, 1, 0, 1)], 3))
+        size = guess / min(summary(f"{job}-pilot", statistic="min").values())
+        # The machine's speed drifts, so the two kinds of runs are shuffled together.
+        sweep(job, grid(keys, size, FITTED + PREDICTED, ROUNDS))
+        reports = [f"{job}/{row['report']}" for row in runs_of(job, FITTED)]
+        Path(f"{job}-fit.toml").write_text(grid(f"{keys}\nmodel.fit = {reports}", size, PREDICTED, 3))
+        simulated = simulate(f"{job}-fit")
+        for shape in PREDICTED:
+            low, middle, high = (summary(simulated, f"seconds{end}")[label(shape),] for end in ("_low", "", "_high"))
+            times = [float(row["seconds"]) for row in runs_of(job, [shape])]
+            real, each = statistics.median(times), " ".join(f"{time:.2f}" for time in times)
+            print(f"| {job}, {label(shape)} | {each} | simulated {middle:.2f} ({low:.2f} to {high:.2f}) |", flush=True)
             if real >= 5:
-                errors.append(100 * abs(predicted[labels] / real - 1))
-                inside.append(low[labels] <= real <= high[labels])
-                widths.append(50 * (high[labels] - low[labels]) / predicted[labels])
+                errors.append(100 * abs(middle / real - 1))
+                scatter += [100 * abs(one / other - 1) for one, other in itertools.permutations(times, 2)]
+                inside += [low <= time <= high for time in times]
+                widths.append(50 * (high - low) / middle)
     print(f"Simulated against unthrottled runs (measured; medians of {ROUNDS})")
+    print(f"  two runs of one setting differ by {statistics.median(scatter):.1f}%, and by {max(scatter):.0f}% at worst")
     at_least("settings of 5 s or more", len(errors), 25)
     at_most("median error in %", statistics.median(errors), 5)
     at_most("worst error in %", max(errors), 20)
-    at_least(f"share inside an interval of {statistics.median(widths):.0f}% either way", statistics.mean(inside), 0.9)
+    at_least(f"single runs within the interval of ±{statistics.median(widths):.0f}%", statistics.mean(inside), 0.9)
 
 
 def scale() -> None:
@@ -165,6 +176,7 @@ def scale() -> None:
 BENCHMARKS: dict[str, Callable[[], None]] = {
     "papers": papers,
     "emulated-error": emulated_error,
-    "real-error": real_error,
+    "real-error": lambda: real_error(UNTHROTTLED),
+    "stacks-error": lambda: real_error(STACKS),
     "scale": scale,
 }

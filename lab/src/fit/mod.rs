@@ -21,14 +21,14 @@ use runs::FittedRun;
 pub use runs::{FittedRuns, Site};
 use timing::{Part, Timing};
 
-const FEATURES: usize = 6;
+const FEATURES: usize = 7;
 
 /// How strongly each of `Fit::features` may be expected to change the logarithm of a part's effort for each byte.
 fn priors(part: Part) -> [f64; FEATURES] {
     match part {
-        Part::Map | Part::Reduce => [50.0, 0.2, 0.3, 0.03, 0.03, 0.03],
+        Part::Map | Part::Reduce => [50.0, 0.2, 0.3, 0.15, 0.03, 0.03, 0.03],
         // These wait for storage, and have fixed costs.
-        Part::OtherStages | Part::Commit => [50.0, 0.5, 0.5, 0.2, 0.1, 0.3],
+        Part::OtherStages | Part::Commit => [50.0, 0.5, 0.5, 0.0, 0.2, 0.1, 0.3],
     }
 }
 
@@ -80,7 +80,7 @@ impl Fit {
     fn features(&self, timing: &Timing, part: Part) -> [f64; FEATURES] {
         let (crowding, sizes) = (timing.part(part).crowding, sizes(timing));
         let [nodes, unit, input] = std::array::from_fn(|kind| sizes[kind] - self.middle[kind]);
-        [1.0, crowding.emptiness, crowding.overload, nodes, unit, input]
+        [1.0, crowding.emptiness, crowding.overload, crowding.lockstep, nodes, unit, input]
     }
 
     /// The part's effort in a run like this one, and the margin of its logarithm.

@@ -49,6 +49,8 @@ pub struct Crowding {
     pub emptiness: f64,
     /// The logarithm of the threads for each core, where that is above one.
     pub overload: f64,
+    /// How much threads wait for each other at the ends of tasks: 1 with one unit each, and 0 if they never do.
+    pub lockstep: f64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -83,17 +85,30 @@ pub struct Timing {
 /// A stretch of time in which so many threads had work.
 type Span = (f64, f64, f64);
 
-/// The thread-seconds of spans that may overlap, with at most `most` threads at a time.
-fn covered(spans: impl Iterator<Item = Span>, most: f64) -> f64 {
+/// Spans that may overlap, as stretches that do not. Each has its length, and the threads of all the spans in it.
+fn stretches(spans: impl Iterator<Item = Span>) -> impl Iterator<Item = (f64, f64)> {
     let mut changes: Vec<_> =
         spans.flat_map(|(start, end, threads)| [(start, threads), (end, -threads)]).collect();
     changes.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut total, mut since, mut threads) = (0.0, 0.0, 0.0_f64);
-    for (at, change) in changes {
-        total += (at - since) * threads.clamp(0.0, most);
+    let (mut since, mut threads) = (0.0, 0.0);
+    let stretch = move |(at, change): (f64, f64)| {
+        let before = (at - since, threads);
         (since, threads) = (at, threads + change);
-    }
-    total
+        before
+    };
+    changes.into_iter().map(stretch).filter(|&(seconds, _)| seconds > 0.0)
+}
+
+/// The thread-seconds of the spans, with at most `most` threads at a time.
+fn covered(spans: impl Iterator<Item = Span>, most: f64) -> f64 {
+    stretches(spans).map(|(seconds, threads)| seconds * threads.min(most).max(0.0)).sum()
+}
+
+/// How many units each node runs at once. That is its cores, unless a task has shown that each run takes several.
+fn slots_of(report: &Report) -> BTreeMap<&str, f64> {
+    let cores = report.nodes.iter().map(|node| (node.name.as_str(), f64::from(node.cores.max(1))));
+    let filled = report.attempts.iter().filter(|attempt| attempt.units > attempt.subtasks);
+    cores.chain(filled.map(|attempt| (attempt.node.as_str(), attempt.subtasks.max(1) as f64))).collect()
 }
 
 /// How many units the attempt's busiest thread ran.
@@ -115,18 +130,27 @@ fn length(attempts: &[&AttemptReport]) -> f64 {
 }
 
 /// Returns the part's timing, and the capacity that it used.
-fn time_part(attempts: &[&AttemptReport], machines: &Machines) -> (PartTiming, f64) {
+fn time_part(
+    attempts: &[&AttemptReport],
+    machines: &Machines,
+    slots: &BTreeMap<&str, f64>,
+) -> (PartTiming, f64) {
     let mut by_node: BTreeMap<&str, Vec<&AttemptReport>> = BTreeMap::new();
     attempts.iter().for_each(|attempt| by_node.entry(&attempt.node).or_default().push(attempt));
-    let threads_in = |own: &[&AttemptReport]| own.iter().map(|it| it.subtasks).fold(1, u64::max) as f64;
+    let threads_of = |node: &str| {
+        let spans = by_node[node].iter().map(|attempt| span_of(attempt, attempt.subtasks as f64));
+        let most = stretches(spans).map(|(_, threads)| threads).fold(1.0, f64::max);
+        most.min(slots.get(node).copied().unwrap_or(most))
+    };
     let mut on_machine: BTreeMap<usize, f64> = BTreeMap::new();
-    for (node, own) in &by_node {
-        *on_machine.entry(machines[node].number).or_default() += threads_in(own);
+    for node in by_node.keys() {
+        *on_machine.entry(machines[node].number).or_default() += threads_of(node);
     }
+    let units: f64 = attempts.iter().map(|attempt| attempt.units as f64).sum();
     let all_threads: f64 = on_machine.values().sum();
     let (mut part, mut capacity) = (PartTiming { seconds: length(attempts), ..PartTiming::default() }, 0.0);
     for (node, own) in &by_node {
-        let (Machine { number, cores, speed }, threads) = (machines[node], threads_in(own));
+        let (Machine { number, cores, speed }, threads) = (machines[node], threads_of(node));
         let load = (on_machine[&number] / cores).max(1.0);
         let spans = own.iter().map(|attempt| span_of(attempt, width(attempt)));
         part.effort += covered(spans, threads) * speed / load;
@@ -134,6 +158,9 @@ fn time_part(attempts: &[&AttemptReport], machines: &Machines) -> (PartTiming, f
         capacity += threads * speed / load;
         let emptiness = (cores - on_machine[&number]).max(0.0) / (cores - 1.0).max(1.0);
         part.crowding.emptiness += emptiness * threads / all_threads;
+        // The chance in a thread's units grows with the root of their number.
+        let shared = own.iter().filter(|attempt| attempt.subtasks > 1);
+        part.crowding.lockstep += shared.map(|it| it.units as f64 / waves(it).sqrt()).sum::<f64>() / units;
         part.crowding.overload += load.ln() * threads / all_threads;
     }
     (part, capacity)
@@ -149,12 +176,15 @@ impl Timing {
                 && machines.contains_key(attempt.node.as_str())
         };
         let done: Vec<_> = report.attempts.iter().filter(counts).collect();
+        let slots = slots_of(report);
         let timed = |part: Part| {
             let own = done.iter().copied().filter(|attempt| Part::of_stage(&attempt.stage) == part);
-            let (timing, capacity) = time_part(&own.collect::<Vec<_>>(), machines);
-            // Under `adaptive` a task is fetched while the one before still runs.
-            let tasks = if report.policy == PolicyName::ADAPTIVE { 0.0 } else { timing.tasks };
-            (PartTiming { tasks, ..timing }, capacity)
+            let (mut timing, capacity) = time_part(&own.collect::<Vec<_>>(), machines, &slots);
+            // Under `adaptive` a task is fetched while the one before still runs, so no thread waits for it.
+            if report.policy == PolicyName::ADAPTIVE {
+                (timing.tasks, timing.crowding.lockstep) = (0.0, 0.0);
+            }
+            (timing, capacity)
         };
         let [(mapping, capacity), (reducing, _), (others, _)] =
             [Part::Map, Part::Reduce, Part::OtherStages].map(timed);
