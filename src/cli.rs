@@ -82,7 +82,8 @@ pub enum Command {
     Lab(LabCommand),
     /// Search for a fault that changes a job's output or fails it; the job's own outputs are not written
     #[command(after_help = "Example:\n  marla chaos --runs 1 each list.txt -- sha256sum {}\n\n\
-        Exit status: 0 nothing was found; 1 the last line is a command that shows what was; 2 the job does not run at all")]
+        Exit status: 0 nothing was found; 1 the last line is a command that shows what was; 2 the job does not run at all, \
+        or no fault could be tried; 75 something else stopped a run")]
     Chaos(ChaosArgs),
     /// Try a folder and the nodes as a job would, and name each problem with its fix
     #[command(after_help = "Example:\n  marla doctor . --hosts 'node[01-04]'")]

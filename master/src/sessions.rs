@@ -129,7 +129,6 @@ impl State {
         was_starting
     }
 
-    /// `update` is given the master's age, and what it returns is logged.
     /// Logs all that the workers' clocks have measured so far.
     pub fn log_timesheets(&mut self) {
         for node in Vec::from_iter(self.roster.links().keys().copied()) {
@@ -137,6 +136,7 @@ impl State {
         }
     }
 
+    /// `update` is given the master's age, and what it returns is logged.
     pub fn update_timesheet(
         &mut self,
         node: NodeId,

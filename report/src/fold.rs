@@ -9,13 +9,13 @@ use marla_common::counters::add_counters;
 use marla_common::events::{JobStatus, LogEvent, Origin, Outcome, TimedEvent, read_log};
 use marla_common::occupancy::Occupancy;
 use marla_common::ranks::MIDDLE_RANK;
+use marla_common::text::without_secrets;
 use marla_common::{AttemptId, NodeId, Result, StageIndex, TaskId};
 
 use super::forecast::{Forecast, Progress};
 use super::ledger::{Ledger, Phase};
 use super::paged_list::PagedList;
 use super::runs::{RunLinks, Runs};
-use super::secrets::without_secrets;
 use super::{AttemptReport, FaultReport, NodeReport, Report, StageReport, node_state, sort_nodes, version_1};
 
 /// An `AttemptReport` with ids in place of names, which takes less memory.

@@ -18,7 +18,6 @@ mod paged_list;
 mod running_units;
 mod runs;
 mod seats;
-mod secrets;
 mod setbacks;
 mod slow_nodes;
 mod stage_suspects;

@@ -12,7 +12,7 @@ use crate::console::Console;
 
 /// Appends a word as a shell reads it. With `is_spelled_out`, control characters and bytes that are not text become
 /// escapes, which keep the word on one line and harmless to a terminal. Not every `sh` reads those.
-fn quote(line: &mut Vec<u8>, word: &[u8], is_first: bool, is_spelled_out: bool) {
+pub fn quote(line: &mut Vec<u8>, word: &[u8], is_first: bool, is_spelled_out: bool) {
     let is_plain =
         |byte: &u8| byte.is_ascii_alphanumeric() || b"_-./:,+@%".contains(byte) || *byte == b'=' && !is_first;
     let is_printable = || std::str::from_utf8(word).is_ok_and(|text| !text.contains(char::is_control));

@@ -124,7 +124,7 @@ fn a_program_that_fails_or_hangs_on_a_retry_is_found_and_injected_failures_alone
     };
     let command = finds(each("each --attempts 2", "exit 3"), "the job fails only under faults");
     sandbox.script(&command).exits(1).says("status 3");
-    each("each --attempts 1", "true").exits(2).says("nothing was tested; 1 schedule used up");
+    each("each --attempts 1", "true").exits(2).says("no fault of a node was tested; 1 schedule used up");
 
     // Shrinking would wait for the limit again and again, so the search is stopped once it has seen the hang.
     let hangs = "chaos --patience 8s each --grid n=1..9 -- sh -c '[ $MARLA_ATTEMPT = 1 ] || sleep 600'";

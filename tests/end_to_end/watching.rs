@@ -190,3 +190,19 @@ fn every_help_has_an_example_of_its_own_command() {
     }
     assert!(seen >= 20, "only {seen} commands were found");
 }
+
+#[test]
+fn no_report_or_page_shows_a_credential_of_the_command() {
+    let sandbox = Sandbox::new();
+    sandbox.write("list", "a\n");
+    for (output, job) in [
+        ("one", "each list -- false --password 'hunter2 hunter2'"),
+        ("two", "stream list --mapper 'API_KEY=hunter2 false | cat'"),
+    ] {
+        let (name, rest) = job.split_once(' ').unwrap();
+        sandbox.run(&format!("run {name} -o {output} --attempts 1 --report {output}.json {rest}")).exits(1);
+        sandbox.ok(&format!("report {output} --html {output}.html"));
+        let shown = sandbox.shell(&format!("cat {output}.json {output}.html"));
+        assert!(shown.contains("***") && !shown.contains("hunter2"), "{job}");
+    }
+}

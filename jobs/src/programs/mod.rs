@@ -33,7 +33,7 @@ use marla_common::cost::Cost;
 use marla_common::counters::{Counters, add_counters};
 use marla_common::error::file_size_advice;
 use marla_common::options::Leftovers;
-use marla_common::text::{OsText, first_few, size, time};
+use marla_common::text::{OsText, first_few, size, time, without_secrets};
 use marla_common::{Error, MAY_HAVE_FOUND_NOTHING, Result};
 use marla_job_traits::{StageContext, UnitContext};
 use rustix::process::Signal;
@@ -201,7 +201,7 @@ impl<'a> Run<'a> {
                     Some((
                         format!(
                             "failed, as `{:.200}` in its pipeline {what}",
-                            script.text_of(report).replace('\n', " ")
+                            without_secrets(&script.text_of(report).replace('\n', " "))
                         ),
                         hint,
                     ))
@@ -231,7 +231,8 @@ impl<'a> Run<'a> {
             add_counters(counters, &log.close(None));
             return Ok(cost);
         };
-        let cause = format!("the {} `{:.300}` {what}", self.role, self.shown.replace('\n', " "));
+        let cause =
+            format!("the {} `{:.300}` {what}", self.role, without_secrets(&self.shown.replace('\n', " ")));
         let message = format!("{cause}{}", log.ending());
         log.close(Some(&cause));
         Err(Error { hint, ..Error::failed(message).costing(cost) })

@@ -106,11 +106,13 @@ impl Dealer {
         // The node with the retry comes last in turn, and the first is spared.
         nodes.sort_by_key(|node| retry.as_ref().is_some_and(|(retried, _)| retried == node));
         let mut turns = nodes.iter().skip(usize::from(nodes.len() > 1)).cycle();
-        let mut texts = Vec::from_iter(retry.map(|(node, moment)| format!("{node}:flaky=1@{moment}")));
+        let mut texts = Vec::from_iter(retry.iter().map(|(node, moment)| format!("{node}:flaky=1@{moment}")));
         for _ in 0..self.random.random_range(2..=MOST_FAULTS - texts.len()) {
             // The nodes take turns, so that one fault seldom hides another.
             texts.extend(match self.draw() {
-                Card::OfNode(kind) => turns.next().map(|node| self.of_node(node, kind)),
+                Card::OfNode(kind) => turns.next().map(|node| {
+                    self.of_node(node, kind, retry.as_ref().is_some_and(|(retried, _)| retried == node))
+                }),
                 Card::OfMaster(kind) => Some(self.of_master(kind)),
             });
         }
@@ -170,11 +172,13 @@ impl Dealer {
         format!("{MASTER}:{}{moment}", self.with_argument(kind))
     }
 
-    fn of_node(&mut self, node: &str, kind: &str) -> String {
+    /// If the node `has_retry`, this fault spares its first attempt, which would otherwise not get that far.
+    fn of_node(&mut self, node: &str, kind: &str, has_retry: bool) -> String {
         // An early attempt is certain to come, and a later one reaches the later stages.
         let first = self.one_of(&[1, 1, 2, 2, 3, 4]);
         let (has_peers, may_last) = (self.nodes.len() > 1, self.random.random_bool(0.5));
         let moment = match kind {
+            _ if has_retry => format!("@attempt={}", first.max(2)),
             _ if has_peers && may_last => self.moment(),
             "crash" | "hang" | "mute" | "stall" | "full" | "slow" | "drop" if may_last => self.moment(),
             _ => format!("@attempt={first}"),

@@ -20,6 +20,8 @@ pub enum Work {
     Stated(f64),
     Generated {
         kind: String,
+        /// Whether it counts arithmetic, and not the input's size.
+        is_cubic: bool,
         amount: f64,
     },
     /// The size of a file does not tell, since it may be compressed or have another format.
@@ -33,12 +35,13 @@ impl Work {
             (Some(amount), _) => Self::Stated(amount),
             (None, Input::Given(paths)) => Self::OfFiles(paths.clone()),
             (None, Input::Generated { kind, size }) => {
+                let is_cubic = kind == MATRICES && !is_paced;
                 let each = match kind.as_str() {
-                    MATRICES if is_paced => workload.matrices.bytes() as f64,
-                    MATRICES => (workload.matrices.side as f64).powi(3),
+                    _ if is_cubic => (workload.matrices.side as f64).powi(3),
+                    MATRICES => workload.matrices.bytes() as f64,
                     _ => 1.0,
                 };
-                Self::Generated { kind: kind.clone(), amount: *size as f64 * each }
+                Self::Generated { kind: kind.clone(), is_cubic, amount: *size as f64 * each }
             }
         })
     }
@@ -47,9 +50,10 @@ impl Work {
     pub fn over(&self, other: &Self) -> Option<f64> {
         match (self, other) {
             (Self::Stated(own), Self::Stated(other)) => Some(own / other),
-            (Self::Generated { kind, amount }, Self::Generated { kind: same, amount: other }) => {
-                (kind == same).then(|| amount / other)
-            }
+            (
+                Self::Generated { kind, is_cubic, amount },
+                Self::Generated { kind: same, is_cubic: too, amount: other },
+            ) => (kind == same && is_cubic == too).then(|| amount / other),
             (Self::OfFiles(own), Self::OfFiles(other)) => (own == other).then_some(1.0),
             _ => None,
         }

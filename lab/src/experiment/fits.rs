@@ -61,7 +61,9 @@ impl Fits {
             sets_closing: !is_given("closing"),
             gives_interval: fitted_job == job
                 && !varies_matrices
-                && !["rate", "unit-cost", "reduce-effort", "closing", "shuffle"].into_iter().any(is_given),
+                && !["rate", "unit-cost", "task-cost", "stage-cost", "reduce-effort", "closing", "shuffle"]
+                    .into_iter()
+                    .any(is_given),
         };
         Ok((fitting, source.runs.checksum))
     }

@@ -6,7 +6,6 @@ use std::os::unix::ffi::OsStrExt;
 use clap::error::{ContextKind, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command, CommandFactory};
-use marla_common::text::printable;
 use marla_common::{Error, Result};
 
 use crate::cli::Cli;
@@ -121,15 +120,5 @@ impl Arguments {
         }
         words.extend((!last.is_empty()).then(|| "--".into()));
         [words, last].concat()
-    }
-}
-
-/// For a shell, and on one line whatever the word holds. `shell_words` would leave braces bare, which bash expands.
-pub fn quoted(word: &OsStr) -> String {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_./:=@%,".contains(letter);
-    match word.to_str().filter(|text| !text.contains(['\n', '\t']) && printable(text) == *text) {
-        Some(text) if !text.is_empty() && text.chars().all(is_plain) => text.into(),
-        Some(text) => format!("'{}'", text.replace('\'', r"'\''")),
-        None => format!("$'{}'", word.as_bytes().escape_ascii()),
     }
 }

@@ -29,7 +29,7 @@ pub struct ChaosArgs {
     /// Chooses the schedules
     #[arg(long, value_name = "S", default_value_t = 0)]
     seed: u64,
-    /// A run hangs if it takes longer [default: ten times a clean run, and two minutes]
+    /// A run hangs if it takes longer [default: ten times a clean run, plus two minutes and two leases]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     patience: Option<Duration>,
     /// The job and its arguments, as after `marla run` and without -o; or `streaming` and Hadoop's flags

@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use marla_common::fault::FaultKind;
+use marla_common::fault::{FaultKind, MASTER};
 use marla_common::text::{counted, time};
 use marla_common::{Error, Result};
 use marla_lab::chaos::{Defect, Finding, Tried, Verdict};
 use marla_storage::system::{in_path, own_program};
 
-use super::arguments::quoted;
 use super::job::Job;
+use crate::commands::dry_run::quote;
 
 fn row([run, result, masters, time, faults]: [&str; 5]) -> String {
     format!("{run:>3}  {result:<9}  {masters:>7}  {time:>11}  {faults}")
@@ -41,13 +41,19 @@ pub struct Tally {
     passed: u64,
     too_harsh: u64,
     without_effect: u64,
+    /// The master's faults fire on any nodes, so they do not show that the nodes' names were right.
+    has_hit_a_node: bool,
 }
 
 impl Tally {
     pub fn add(&mut self, tried: &Tried) {
         match tried.verdict {
             Verdict::TooHarsh => self.too_harsh += 1,
-            Verdict::Same if tried.fired.iter().any(|&times| times > 0) => self.passed += 1,
+            Verdict::Same if tried.fired.iter().any(|&times| times > 0) => {
+                self.passed += 1;
+                let mut faults = tried.schedule.faults().iter().zip(&tried.fired);
+                self.has_hit_a_node |= faults.any(|(fault, &times)| fault.node != MASTER && times > 0);
+            }
             Verdict::Same if !tried.fired.is_empty() => self.without_effect += 1,
             _ => {}
         }
@@ -63,8 +69,8 @@ impl Tally {
         let others = String::from_iter(
             others.map(|(count, what)| format!("; {} {what}", counted(*count, "schedule"))),
         );
-        if self.passed == 0 {
-            return Err(Error::invalid(format!("nothing was tested{others}")).hint(
+        if !self.has_hit_a_node {
+            return Err(Error::invalid(format!("no fault of a node was tested{others}")).hint(
                 "raise --runs or --attempts; if the nodes differ in each run, hold them with marla pool",
             ));
         }
@@ -120,7 +126,12 @@ pub fn finding(finding: &Finding, job: &Job) -> Result<String> {
     let Finding { tried: Tried { schedule, masters, .. }, showings, runs, clean, .. } = finding;
     let (found, advice) = diagnosis(finding);
     let words = [vec![program()?], job.to_repeat(schedule, clean)?].concat();
-    let command = Vec::from_iter(words.iter().map(|word| quoted(word))).join(" ");
+    let quoted = |(place, word): (usize, &OsString)| {
+        let mut text = Vec::new();
+        quote(&mut text, word.as_encoded_bytes(), place == 0, true);
+        String::from_utf8_lossy(&text).into_owned()
+    };
+    let command = Vec::from_iter(words.iter().enumerate().map(quoted)).join(" ");
     let mut lead = match schedule.faults().len() {
         0 => "to see that again, run this command twice".into(),
         count => format!(

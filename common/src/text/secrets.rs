@@ -1,4 +1,4 @@
-//! Reports and saved pages are passed around, so the command that they show hides what looks like a credential.
+//! Reports and saved pages are passed around, so the commands that they show hide what looks like a credential.
 
 const MASK: &str = "***";
 /// "key" alone is not among them, since MapReduce has many harmless options about keys.
@@ -13,21 +13,30 @@ fn names_secret(word: &str) -> bool {
 
 /// Hides the value of an option or variable with such a name, and of every variable that `-cmdenv` sets.
 pub fn without_secrets(command: &str) -> String {
-    let mut before = "";
-    let shown = command.split(' ').map(|word| {
-        let flag = std::mem::replace(&mut before, word);
+    let (mut words, mut shown) = (command.split(' '), Vec::<String>::new());
+    while let Some(word) = words.next() {
+        let flag = shown.last().map_or("", String::as_str);
         let is_variable = flag.ends_with("-cmdenv") || word.contains("-cmdenv=");
-        let mut signs = word.match_indices('=').map(|(at, _)| at);
-        let secret_sign =
-            signs.find(|&at| names_secret(&word[..at]) || is_variable && !word[..at].ends_with("-cmdenv"));
-        let closing_quote = if word.ends_with('\'') { "'" } else { "" };
-        match secret_sign {
-            Some(at) => format!("{}={MASK}{closing_quote}", &word[..at]),
-            None if flag.starts_with('-') && !flag.contains('=') && names_secret(flag) => MASK.to_owned(),
-            None => word.to_owned(),
+        let is_secret = |name: &str| names_secret(name) || is_variable && !name.ends_with("-cmdenv");
+        let kept = match word.match_indices('=').find(|&(at, _)| is_secret(&word[..at])) {
+            Some((at, _)) => &word[..=at],
+            None if flag.starts_with('-') && !flag.contains('=') && names_secret(flag) => "",
+            None => {
+                shown.push(word.to_owned());
+                continue;
+            }
+        };
+        // A value in quotes may go on in the next words.
+        if let Some(quote) = open_quote(word).filter(|&quote| !word.ends_with(quote) || word.len() == 1) {
+            words.by_ref().find(|word| open_quote(word) == Some(quote));
         }
-    });
-    shown.collect::<Vec<_>>().join(" ")
+        shown.push(format!("{kept}{MASK}{}", String::from_iter(open_quote(kept))));
+    }
+    shown.join(" ")
+}
+
+fn open_quote(text: &str) -> Option<char> {
+    ['\'', '"'].into_iter().find(|&quote| text.matches(quote).count() % 2 == 1)
 }
 
 #[cfg(test)]
@@ -37,6 +46,10 @@ mod tests {
     #[test]
     fn credentials_are_hidden_and_the_rest_stays() {
         for (command, shown) in [
+            (
+                "fit --token 'two more words' PASSWORD=\"a b\" -cmdenv 'A=b c' x",
+                "fit --token *** PASSWORD=*** -cmdenv 'A=***' x",
+            ),
             ("fit --password hunter2 --rate 3", "fit --password *** --rate 3"),
             ("env HF_TOKEN=abc '--Api-Key=x=y' fit", "env HF_TOKEN=*** '--Api-Key=***' fit"),
             (
