@@ -276,7 +276,10 @@ fn an_item_that_is_edited_after_its_run_is_named_and_noticed() {
 fn survives_a_kill(sandbox: &Sandbox, command: &str, between: &str) {
     let hold = r#"sh -c '[ $0 != d/4.txt ] || [ -e go ] || sleep 999; exec "$@"' {}"#;
     let line = format!("{EACH} --report r.json -- {hold} {command} {{}}");
-    let master = sandbox.start_script(&format!("exec {line}"));
+    // The kill takes the guardian too, so nothing of marla is left to remove the runs' temporary folders.
+    let temporary = tempfile::tempdir().unwrap();
+    let master =
+        sandbox.start_script(&format!("export TMPDIR='{}'; exec {line}", temporary.path().display()));
     wait_until("three items in the journal", || {
         sandbox.script(r#"grep -q '"unit":2' .marla/out/*/journal-1"#).status == 0
     });
