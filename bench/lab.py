@@ -33,9 +33,9 @@ STUDIES = {
     "actcap-puma": ["seconds", "mix_seconds", "transferred_percent"],
 }
 
-# Jobs that strain different things. Each has its keys, and a size that takes about a second.
+# Jobs that strain different things. Each has its keys, and the size of a pilot run that finds its pace.
 UNTHROTTLED = {
-    "word-count": ("job = 'word-count'", 250_000_000),
+    "word-count": ("job = 'word-count'", 1_000_000_000),
     "self-join": ("job = 'self-join'", 70_000_000),
     "adjacency-list": ("job = 'adjacency-list'", 25_000_000),
     "stream": ("job = 'stream'\nmapper = \"tr -s ' ' '\\\\n'\"\nreducer = 'uniq -c'\nreducers = 4", 45_000_000),

@@ -26,10 +26,25 @@ const FEATURES: usize = 7;
 /// How strongly each of `Fit::features` may be expected to change the logarithm of a part's effort for each byte.
 fn priors(part: Part) -> [f64; FEATURES] {
     match part {
-        Part::Map | Part::Reduce => [50.0, 0.2, 0.3, 0.15, 0.03, 0.03, 0.03],
+        Part::Map | Part::Reduce => [50.0, 0.2, 0.3, 0.15, 0.03, 0.04, 0.04],
         // These wait for storage, and have fixed costs.
         Part::OtherStages | Part::Commit => [50.0, 0.5, 0.5, 0.0, 0.2, 0.1, 0.3],
     }
+}
+
+/// A shuffle or an output need not grow as the input does. They vary with the sizes alone, and by any amount.
+const VOLUME_PRIORS: [f64; FEATURES] = [50.0, 0.0, 0.0, 0.0, 0.0, 0.5, 0.5];
+
+/// The power of its volume with which a part's effort grows. Mapping is mostly reading, and the rest is all volume.
+fn weight_of_volume(part: Part) -> f64 {
+    if part == Part::Map { 1.0 / 3.0 } else { 1.0 }
+}
+
+/// The logarithm of a part's effort for each byte of input is the sum of these two. Volumes are free of the noise that
+/// times have, so even two sizes show how they grow.
+struct PartFit {
+    due_to_volume: Regression<FEATURES>,
+    rest: Regression<FEATURES>,
 }
 
 pub struct Fit {
@@ -39,7 +54,7 @@ pub struct Fit {
     /// The mean `sizes` of the runs.
     middle: [f64; 3],
     /// In the order of `Part::ALL`. `None` for a part that the job does not have.
-    efforts: [Option<Regression<FEATURES>>; 4],
+    efforts: [Option<PartFit>; 4],
 }
 
 /// The logarithms of the number of nodes, the size of a unit and the size of the input.
@@ -62,17 +77,25 @@ impl Fit {
             unit_cost: if has_bytes { Duration::ZERO } else { bounded_duration(effort) },
             task_cost: bounded_duration(task_cost),
             spread: tasks::median(runs.iter().filter_map(|run| run.tasks.spread)).unwrap_or(0.0),
-            shuffle: sum(&|run| run.shuffled_bytes) / amount,
+            shuffle: sum(&|run| run.timing.part(Part::Reduce).volume) / amount,
             ..Model::default()
         };
         let mut fit = Self { runs: runs.len(), model, middle, efforts: Default::default() };
         fit.efforts = Part::ALL.map(|part| {
             let timings = runs.iter().map(|run| &run.timing).filter(|timing| timing.part(part).effort > 0.0);
-            let observed = |it: &Timing| {
-                (fit.features(it, part), (it.part(part).effort_of_units(task_cost) / it.amount).ln())
-            };
-            let observations: Vec<_> = timings.map(observed).collect();
-            (2 * observations.len() > runs.len()).then(|| Regression::fit(priors(part), &observations))
+            let (volumes, rests): (Vec<_>, Vec<_>) = timings
+                .map(|timing| {
+                    let (features, own) = (fit.features(timing, part), timing.part(part));
+                    let ratio = if own.volume > 0.0 { own.volume / timing.amount } else { 1.0 };
+                    let due_to_volume = weight_of_volume(part) * ratio.ln();
+                    let effort = (own.effort_of_units(task_cost) / timing.amount).ln();
+                    ((features, due_to_volume), (features, effort - due_to_volume))
+                })
+                .unzip();
+            (2 * rests.len() > runs.len()).then(|| PartFit {
+                due_to_volume: Regression::fit(VOLUME_PRIORS, &volumes),
+                rest: Regression::fit(priors(part), &rests),
+            })
         });
         fit
     }
@@ -85,7 +108,9 @@ impl Fit {
 
     /// The part's effort in a run like this one, and the margin of its logarithm.
     fn effort(&self, timing: &Timing, part: Part) -> Option<(f64, f64)> {
-        let (regression, features) = (self.efforts[part as usize].as_ref()?, self.features(timing, part));
-        Some((timing.amount * regression.predict(&features).exp(), regression.margin(&features)))
+        let (PartFit { due_to_volume, rest }, features) =
+            (self.efforts[part as usize].as_ref()?, self.features(timing, part));
+        let logarithm = due_to_volume.predict(&features) + rest.predict(&features);
+        Some((timing.amount * logarithm.exp(), rest.margin(&features)))
     }
 }

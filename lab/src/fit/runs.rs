@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use marla_common::cluster::EmulatedNode;
 use marla_common::events::JobStatus;
-use marla_common::stage::{MAP, REDUCE};
+use marla_common::stage::MAP;
 use marla_common::text::shown;
 use marla_common::{Error, IoContext, Result, checksum};
 use marla_report::Report;
@@ -20,7 +20,6 @@ use crate::results::listed_reports;
 pub struct FittedRun {
     pub job: String,
     pub has_bytes: bool,
-    pub shuffled_bytes: f64,
     pub timing: Timing,
     pub tasks: TaskTimes,
 }
@@ -67,8 +66,8 @@ impl Site<'_> {
     }
 
     fn run_of(&self, report: &Report) -> Result<FittedRun, String> {
-        let stage = |name: &str| report.stages.iter().find(|stage| stage.name == name && stage.units > 0);
-        let has_bytes = stage(MAP).ok_or("it has no map stage")?.bytes > 0;
+        let map = report.stages.iter().find(|stage| stage.name == MAP && stage.units > 0);
+        let has_bytes = map.ok_or("it has no map stage")?.bytes > 0;
         if report.status != JobStatus::Succeeded || report.reused_fraction > 0.0 || !report.faults.is_empty()
         {
             return Err("the run failed, was resumed, or had faults".into());
@@ -77,7 +76,6 @@ impl Site<'_> {
         Ok(FittedRun {
             job: report.job.clone(),
             has_bytes,
-            shuffled_bytes: stage(REDUCE).map_or(0.0, |reduce| reduce.bytes as f64),
             timing: Timing::of(report, &machines).ok_or("its tasks were too short to time")?,
             tasks: TaskTimes::of(report, &machines),
         })

@@ -62,6 +62,8 @@ pub struct PartTiming {
     /// How much of that effort is due to each second that a task costs.
     pub tasks: f64,
     pub crowding: Crowding,
+    /// The bytes that it passes on or works through, beside the input: the shuffle, or for the last two parts the output.
+    pub volume: f64,
 }
 
 impl PartTiming {
@@ -85,23 +87,23 @@ pub struct Timing {
 /// A stretch of time in which so many threads had work.
 type Span = (f64, f64, f64);
 
-/// Spans that may overlap, as stretches that do not. Each has its length, and the threads of all the spans in it.
-fn stretches(spans: impl Iterator<Item = Span>) -> impl Iterator<Item = (f64, f64)> {
+/// Spans that may overlap, as ones that do not, each with at most `most` threads.
+fn merged(spans: impl Iterator<Item = Span>, most: f64) -> impl Iterator<Item = Span> {
     let mut changes: Vec<_> =
         spans.flat_map(|(start, end, threads)| [(start, threads), (end, -threads)]).collect();
     changes.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut since, mut threads) = (0.0, 0.0);
+    let (mut since, mut threads) = (0.0, 0.0_f64);
     let stretch = move |(at, change): (f64, f64)| {
-        let before = (at - since, threads);
+        let before = (since, at, threads.min(most));
         (since, threads) = (at, threads + change);
         before
     };
-    changes.into_iter().map(stretch).filter(|&(seconds, _)| seconds > 0.0)
+    changes.into_iter().map(stretch).filter(|&(start, end, threads)| end > start && threads > 0.0)
 }
 
 /// The thread-seconds of the spans, with at most `most` threads at a time.
 fn covered(spans: impl Iterator<Item = Span>, most: f64) -> f64 {
-    stretches(spans).map(|(seconds, threads)| seconds * threads.min(most).max(0.0)).sum()
+    merged(spans, most).map(|(start, end, threads)| (end - start) * threads).sum()
 }
 
 /// How many units each node runs at once. That is its cores, unless a task has shown that each run takes several.
@@ -139,8 +141,8 @@ fn time_part(
     attempts.iter().for_each(|attempt| by_node.entry(&attempt.node).or_default().push(attempt));
     let threads_of = |node: &str| {
         let spans = by_node[node].iter().map(|attempt| span_of(attempt, attempt.subtasks as f64));
-        let most = stretches(spans).map(|(_, threads)| threads).fold(1.0, f64::max);
-        most.min(slots.get(node).copied().unwrap_or(most))
+        let most = slots.get(node).copied().unwrap_or(f64::INFINITY);
+        merged(spans, most).map(|(.., threads)| threads).fold(1.0, f64::max)
     };
     let mut on_machine: BTreeMap<usize, f64> = BTreeMap::new();
     for node in by_node.keys() {
@@ -149,21 +151,27 @@ fn time_part(
     let units: f64 = attempts.iter().map(|attempt| attempt.units as f64).sum();
     let all_threads: f64 = on_machine.values().sum();
     let (mut part, mut capacity) = (PartTiming { seconds: length(attempts), ..PartTiming::default() }, 0.0);
+    let mut busy: BTreeMap<usize, (Machine, Vec<Span>)> = BTreeMap::new();
     for (node, own) in &by_node {
-        let (Machine { number, cores, speed }, threads) = (machines[node], threads_of(node));
+        let (machine @ Machine { number, cores, speed }, threads) = (machines[node], threads_of(node));
         let load = (on_machine[&number] / cores).max(1.0);
         let spans = own.iter().map(|attempt| span_of(attempt, width(attempt)));
-        part.effort += covered(spans, threads) * speed / load;
+        busy.entry(number).or_insert((machine, Vec::new())).1.extend(merged(spans, threads));
         part.tasks += own.iter().map(|attempt| width(attempt)).sum::<f64>() * speed / load;
         capacity += threads * speed / load;
         let emptiness = (cores - on_machine[&number]).max(0.0) / (cores - 1.0).max(1.0);
         part.crowding.emptiness += emptiness * threads / all_threads;
-        // The chance in a thread's units grows with the root of their number.
+        // The chance in a thread's units grows with the root of their number. On a crowded machine, other threads use
+        // the core of one that waits.
         let shared = own.iter().filter(|attempt| attempt.subtasks > 1);
-        part.crowding.lockstep += shared.map(|it| it.units as f64 / waves(it).sqrt()).sum::<f64>() / units;
+        part.crowding.lockstep +=
+            shared.map(|it| it.units as f64 / waves(it).sqrt()).sum::<f64>() / units / load.powi(2);
         part.crowding.overload += load.ln() * threads / all_threads;
     }
-    (part, capacity)
+    // Threads that share cores speed up as others finish, so what counts is how many cores were in use.
+    let effort =
+        |(machine, spans): (Machine, Vec<Span>)| covered(spans.into_iter(), machine.cores) * machine.speed;
+    (PartTiming { effort: busy.into_values().map(effort).sum(), ..part }, capacity)
 }
 
 impl Timing {
@@ -192,13 +200,23 @@ impl Timing {
         // The simulator does not cut the last two parts into units, so they are known by the map stage's cores.
         let like_map =
             |seconds: f64, cores: f64| PartTiming { seconds, effort: seconds * cores, tasks: 0.0, ..mapping };
-        let timing = Self {
+        let mut timing = Self {
             amount: if map.bytes > 0 { map.bytes } else { map.units } as f64,
             units: map.units as f64,
             nodes: machines.len() as f64,
             capacity,
             parts: [mapping, reducing, like_map(others.seconds, capacity), like_map(idle, 1.0)],
         };
+        let bytes_of = |part: Part| {
+            report
+                .stages
+                .iter()
+                .filter(|stage| Part::of_stage(&stage.name) == part)
+                .map(|it| it.bytes as f64)
+                .sum()
+        };
+        let sources = [Part::Reduce, Part::Reduce, Part::OtherStages, Part::OtherStages];
+        timing.parts.iter_mut().zip(sources).for_each(|(part, source)| part.volume = bytes_of(source));
         let is_sane = timing.parts.iter().all(|part| (0.0..1e15).contains(&part.effort));
         (is_sane && mapping.effort > 0.0 && map.units > 0).then_some(timing)
     }
