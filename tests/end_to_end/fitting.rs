@@ -141,3 +141,19 @@ fn a_sweep_is_fitted_by_the_runs_in_its_table_and_not_by_those_of_earlier_settin
     sandbox.write("bytes.toml", "[set]\nsize = 1000\nmodel.fit = 'real'\n");
     sandbox.run("plan bytes.toml").exits(2).says("items and bytes cannot be compared");
 }
+
+#[test]
+fn a_fit_keeps_what_uneven_subtasks_cost_a_crowded_node_of_a_cluster() {
+    let sandbox = with_runs();
+    let seconds = |tasks: u32| {
+        let keys = format!(
+            "size = '144MB'\ncores = 8\ntasks = {tasks}\nmodel = {{ fit = 'runs', shuffle = 0, closing = 0 }}"
+        );
+        sandbox.write("grid.toml", format!("repeats = 1\n{SETTING}{keys}\n"));
+        sandbox.ok("simulate grid.toml -o out");
+        number(&table(&sandbox, "out/runs.csv")[0], "seconds")
+    };
+    // Eight threads take two rounds for a task of nine units, so 16 tasks take 32 rounds where one takes 18.
+    let ratio = seconds(16) / seconds(1);
+    assert!((ratio / (32.0 / 18.0) - 1.0).abs() < 0.05, "{ratio}");
+}

@@ -47,10 +47,15 @@ impl Site<'_> {
         has_bytes: bool,
     ) -> Machine {
         let Some((number, node)) = node else {
-            return Machine { number: 0, cores: local_cores.into(), speed: 1.0 };
+            return Machine { number: 0, cores: local_cores.into(), speed: 1.0, has_fixed_shares: false };
         };
         let clock = if has_bytes { node.clock } else { 1.0 };
-        Machine { number, cores: node.cores.into(), speed: clock * node.pace.speed_at(Duration::ZERO) }
+        Machine {
+            number,
+            cores: node.cores.into(),
+            speed: clock * node.pace.speed_at(Duration::ZERO),
+            has_fixed_shares: true,
+        }
     }
 
     fn machines<'r>(&self, report: &'r Report, has_bytes: bool) -> Result<Machines<'r>, String> {

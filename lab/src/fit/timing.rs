@@ -38,6 +38,8 @@ pub struct Machine {
     pub cores: f64,
     /// Of one core, beside the cluster's others.
     pub speed: f64,
+    /// On a node of a cluster file, a thread keeps its share of the cores when others finish, as it does in emulation.
+    pub has_fixed_shares: bool,
 }
 
 pub type Machines<'a> = BTreeMap<&'a str, Machine>;
@@ -153,10 +155,13 @@ fn time_part(
     let (mut part, mut capacity) = (PartTiming { seconds: length(attempts), ..PartTiming::default() }, 0.0);
     let mut busy: BTreeMap<usize, (Machine, Vec<Span>)> = BTreeMap::new();
     for (node, own) in &by_node {
-        let (machine @ Machine { number, cores, speed }, threads) = (machines[node], threads_of(node));
+        let (machine @ Machine { number, cores, speed, has_fixed_shares }, threads) =
+            (machines[node], threads_of(node));
         let load = (on_machine[&number] / cores).max(1.0);
         let spans = own.iter().map(|attempt| span_of(attempt, width(attempt)));
-        busy.entry(number).or_insert((machine, Vec::new())).1.extend(merged(spans, threads));
+        let share = if has_fixed_shares { 1.0 / load } else { 1.0 };
+        let spans = merged(spans, threads).map(|(start, end, threads)| (start, end, threads * share));
+        busy.entry(number).or_insert((machine, Vec::new())).1.extend(spans);
         part.tasks += own.iter().map(|attempt| width(attempt)).sum::<f64>() * speed / load;
         capacity += threads * speed / load;
         let emptiness = (cores - on_machine[&number]).max(0.0) / (cores - 1.0).max(1.0);
@@ -168,7 +173,7 @@ fn time_part(
             shared.map(|it| it.units as f64 / waves(it).sqrt()).sum::<f64>() / units / load.powi(2);
         part.crowding.overload += load.ln() * threads / all_threads;
     }
-    // Threads that share cores speed up as others finish, so what counts is how many cores were in use.
+    // Local workers' threads speed up as others finish, so what counts is how many cores were in use.
     let effort =
         |(machine, spans): (Machine, Vec<Span>)| covered(spans.into_iter(), machine.cores) * machine.speed;
     (PartTiming { effort: busy.into_values().map(effort).sum(), ..part }, capacity)
@@ -212,8 +217,7 @@ impl Timing {
                 .stages
                 .iter()
                 .filter(|stage| Part::of_stage(&stage.name) == part)
-                .map(|it| it.bytes as f64)
-                .sum()
+                .fold(0.0, |sum, stage| sum + stage.bytes as f64)
         };
         let sources = [Part::Reduce, Part::Reduce, Part::OtherStages, Part::OtherStages];
         timing.parts.iter_mut().zip(sources).for_each(|(part, source)| part.volume = bytes_of(source));
